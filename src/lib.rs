@@ -1,0 +1,1 @@
+//! Producers and consumers for Apache Pulsar and NATS JetStream.
