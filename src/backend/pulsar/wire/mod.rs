@@ -1,0 +1,29 @@
+//! Pulsar's binary protocol, shared by the client and the embedded broker. No I/O, and nothing from the rest of the crate.
+//!
+//! From the outside in: a [`frame`] holds a command ([`proto`]) and, for a send or a delivery, an [`entry`]. An entry's
+//! payload may be compressed ([`compression`]) and may be a [`batch`]. What the user set on one message is in [`fields`].
+//!
+//! Every size and count that comes from the wire is checked before anything is allocated for it.
+
+// Which half is used depends on the features: only the embedded broker reads what the client writes.
+#![allow(dead_code)]
+
+pub(crate) mod batch;
+pub(crate) mod compression;
+pub(crate) mod entry;
+pub(crate) mod fields;
+pub(crate) mod frame;
+pub(crate) mod proto;
+mod scan;
+
+/// The newest protocol version that this module describes.
+pub(crate) const PROTOCOL_VERSION: i32 = 21;
+
+/// The limit of a broker that announces none.
+pub(crate) const DEFAULT_MAX_MESSAGE_SIZE: usize = 5 * 1024 * 1024;
+
+/// How much larger than the message size limit a frame may be.
+pub(crate) const FRAME_PADDING: usize = 10 * 1024;
+
+/// The `request_id` of a command from the broker that answers no request.
+pub(crate) const NO_REQUEST: u64 = u64::MAX;
