@@ -1,1 +1,22 @@
-//! Producers and consumers for Apache Pulsar and NATS JetStream.
+//! Producers and consumers for Apache Pulsar and NATS JetStream that never wedge, and give every accepted send exactly
+//! one true outcome.
+
+// Each backend uses its own part of the seam.
+#![cfg_attr(not(all(feature = "pulsar", feature = "jetstream")), allow(dead_code, unused_imports))]
+
+mod backend;
+mod client;
+mod context;
+mod error;
+mod memory;
+mod message;
+mod runtime;
+pub mod schema;
+mod time;
+
+pub use bytes::Bytes;
+
+pub use crate::backend::options::{jetstream, pulsar};
+pub use crate::client::{Client, ClientBuilder};
+pub use crate::error::{BoxError, Error, ErrorKind, Result};
+pub use crate::message::{Message, MessageId};

@@ -1,0 +1,91 @@
+//! The seam between the actors and the servers, and one folder for each kind of server.
+//!
+//! A backend lists partitions and opens *links*. A link lasts for one connection and ends as lost; the actor that
+//! owns it then asks for a new one. Lookup, encoding and error mapping stay below the seam. Priorities, permits,
+//! deadlines, backoff and user futures stay above it, and nothing up there asks which backend it has.
+//!
+//! Every future that a backend returns is polled on one of the client's I/O threads, where it may use tokio and
+//! `actix::spawn`. Each may be dropped at any point, and must then leave nothing behind on the server.
+
+mod address;
+#[cfg(feature = "jetstream")]
+mod jetstream;
+pub(crate) mod options;
+pub(crate) mod producer;
+#[cfg(feature = "pulsar")]
+pub(crate) mod pulsar;
+mod transport;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use self::address::Scheme;
+pub(crate) use self::address::ServiceUrl;
+use crate::{Error, ErrorKind, Result};
+
+/// A kind of server, as one client is connected to it.
+pub(crate) trait Backend: Send + Sync {
+    /// Prepares to produce to one topic, without I/O. Fails on a bad name, and on an option that it cannot honour.
+    fn producer(self: Arc<Self>, spec: producer::ProducerSpec) -> Result<Arc<dyn producer::Topic>>;
+
+    /// Writes out what is queued, briefly, and closes every connection for good.
+    fn close(&self) -> BoxFuture<'_, ()>;
+}
+
+/// The client's settings that matter below the seam.
+#[derive(Debug, Clone)]
+pub(crate) struct ConnectionSettings {
+    pub keep_alive: Duration,
+    /// The most that connecting, or one request, may take.
+    pub operation_timeout: Duration,
+}
+
+/// Reaches the server that `url` names. It tries each host once, so that a mistake shows at once.
+pub(crate) async fn connect(url: ServiceUrl, settings: ConnectionSettings) -> Result<Arc<dyn Backend>> {
+    match url.scheme {
+        #[cfg(feature = "pulsar")]
+        Scheme::Pulsar => pulsar::connect(url, settings).await,
+        #[cfg(feature = "testing")]
+        Scheme::Memory => pulsar::connect_embedded(settings).await,
+        #[cfg(feature = "jetstream")]
+        Scheme::Nats => jetstream::connect(url, settings).await,
+        #[allow(unreachable_patterns, reason = "reached only when a backend's feature is off")]
+        scheme => {
+            let _ = settings;
+            Err(Error::unsupported(format!("this URL needs pulsix's cargo feature `{}`", scheme.feature())))
+        }
+    }
+}
+
+/// Why a link could not be opened, or was lost.
+#[derive(Debug, Clone)]
+pub(crate) struct LinkError {
+    pub error: Error,
+    pub recovery: Recovery,
+}
+
+/// What trying again is worth.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Recovery {
+    /// It passes. Try again, even while the handle is being built.
+    Retry,
+    /// Likely a mistake, so it fails the building of a handle. A handle that has worked before tries again.
+    RetryIfEstablished,
+    /// Like `RetryIfEstablished`, but the server wants waiting sends to fail.
+    RetryWithoutSends,
+    /// The handle cannot go on.
+    Never,
+}
+
+impl From<Error> for LinkError {
+    fn from(error: Error) -> Self {
+        let recovery = match error.kind() {
+            ErrorKind::Connection | ErrorKind::Unavailable | ErrorKind::Timeout | ErrorKind::Full => Recovery::Retry,
+            ErrorKind::NotFound | ErrorKind::Terminated | ErrorKind::Fenced | ErrorKind::Closed => Recovery::Never,
+            _ => Recovery::RetryIfEstablished,
+        };
+        Self { error, recovery }
+    }
+}

@@ -1,0 +1,37 @@
+//! Options that only NATS JetStream has. Setting one on another backend is an error when the handle is built.
+
+/// What [`ProducerBuilder::jetstream`](crate::producer::ProducerBuilder::jetstream) sets.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct ProducerOptions {
+    pub(crate) create_partitions: Option<u32>,
+    pub(crate) deduplicate: bool,
+    pub(crate) ordered: bool,
+}
+
+impl Default for ProducerOptions {
+    fn default() -> Self {
+        Self { create_partitions: None, deduplicate: true, ordered: true }
+    }
+}
+
+impl ProducerOptions {
+    /// Creates the topic, as a stream with that many numbered subjects, if no stream holds it.
+    pub fn create_partitions(mut self, partitions: u32) -> Self {
+        self.create_partitions = Some(partitions);
+        self
+    }
+
+    /// Whether each message carries an id, so that a resend stores nothing twice. On by default.
+    pub fn deduplicate(mut self, enabled: bool) -> Self {
+        self.deduplicate = enabled;
+        self
+    }
+
+    /// Whether messages must be stored in order. On by default. Turning it off makes a stream without
+    /// `allow_batched` fast, at the risk of reordering when its leader changes.
+    pub fn ordered(mut self, enabled: bool) -> Self {
+        self.ordered = enabled;
+        self
+    }
+}

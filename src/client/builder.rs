@@ -1,0 +1,112 @@
+//! The client's settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Client;
+use crate::backend::{self, ConnectionSettings, ServiceUrl};
+use crate::context::{Context, Settings};
+use crate::runtime::Runtime;
+use crate::time::bounded;
+use crate::{Error, Result};
+
+/// Configures a [`Client`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    url: Result<ServiceUrl>,
+    io_threads: usize,
+    settings: Settings,
+    connection: ConnectionSettings,
+}
+
+impl ClientBuilder {
+    pub(super) fn new(url: String) -> Self {
+        let operation_timeout = Duration::from_secs(30);
+        Self {
+            url: url.parse(),
+            io_threads: 1,
+            settings: Settings {
+                send_memory_limit: 64 << 20,
+                receive_memory_limit: 64 << 20,
+                operation_timeout,
+                first_backoff: Duration::from_millis(100),
+                longest_backoff: Duration::from_secs(60),
+            },
+            connection: ConnectionSettings { keep_alive: Duration::from_secs(30), operation_timeout },
+        }
+    }
+
+    /// Limits the bytes that unfinished sends hold, overhead included, over all producers. The default is 64 MiB.
+    ///
+    /// The limit is hard. A partition is admitted only while it holds less than remains free, so that one which is
+    /// stuck cannot stop the others. One partition alone therefore fills about half.
+    pub fn send_memory_limit(mut self, bytes: usize) -> Self {
+        self.settings.send_memory_limit = bytes;
+        self
+    }
+
+    /// Limits the bytes that consumers fetch ahead, over all consumers. The default is 64 MiB.
+    ///
+    /// At the limit no new credit goes to the server. Credit already granted can pass it.
+    pub fn receive_memory_limit(mut self, bytes: usize) -> Self {
+        self.settings.receive_memory_limit = bytes;
+        self
+    }
+
+    /// Limits connecting, building a handle, and each request to the server. The default is 30 s.
+    pub fn operation_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.operation_timeout = bounded(timeout);
+        self.connection.operation_timeout = bounded(timeout);
+        self
+    }
+
+    /// Sets how often a connection is probed. One that is silent for two intervals is given up. The default is 30 s.
+    pub fn keep_alive(mut self, interval: Duration) -> Self {
+        self.connection.keep_alive = bounded(interval);
+        self
+    }
+
+    /// Sets the pause between reconnects, which doubles from `first` to `longest`, with jitter. The default is 100 ms
+    /// to 60 s. While sends are waiting it is at most 2 s.
+    pub fn reconnect_backoff(mut self, first: Duration, longest: Duration) -> Self {
+        self.settings.first_backoff = first;
+        self.settings.longest_backoff = longest;
+        self
+    }
+
+    /// Spreads partitions over that many threads, each with connections of its own. The default is 1.
+    pub fn io_threads(mut self, threads: usize) -> Self {
+        self.io_threads = threads;
+        self
+    }
+
+    /// Starts the client's threads and connects to the first host that answers.
+    ///
+    /// # Errors
+    /// The URL or a setting is not valid, or none of the hosts lets the client in. Each host is tried once.
+    ///
+    /// # Cancel safety
+    /// Dropping the future ends the attempt and the threads.
+    pub async fn connect(self) -> Result<Client> {
+        self.check()?;
+        let url = self.url?;
+        let (runtime, threads) = Runtime::start(self.io_threads).await?;
+        let backend = runtime.run(backend::connect(url, self.connection)).await?;
+        let context = Arc::new(Context::new(runtime, threads, backend, self.settings));
+        Ok(Client { context, closing: Arc::default() })
+    }
+
+    fn check(&self) -> Result<()> {
+        let Settings { send_memory_limit, receive_memory_limit, first_backoff, longest_backoff, .. } = self.settings;
+        Error::check_settings([
+            (send_memory_limit >= 1024, "send_memory_limit must be at least 1024 bytes"),
+            (receive_memory_limit > 0, "receive_memory_limit must not be zero"),
+            (!self.settings.operation_timeout.is_zero(), "operation_timeout must not be zero"),
+            (!self.connection.keep_alive.is_zero(), "keep_alive must not be zero"),
+            (!first_backoff.is_zero(), "reconnect_backoff must not start at zero"),
+            (first_backoff <= longest_backoff, "reconnect_backoff's first pause must not exceed its longest"),
+            ((1..=256).contains(&self.io_threads), "io_threads must be from 1 to 256"),
+        ])
+    }
+}

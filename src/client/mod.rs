@@ -1,0 +1,106 @@
+//! The client, from which every other handle is built.
+
+mod builder;
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Poll, Wake, Waker};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+pub use self::builder::ClientBuilder;
+use crate::context::Context;
+use crate::{Error, ErrorKind, Result};
+
+/// Connections to one cluster, and the threads that serve them.
+///
+/// Clones share everything. The client lives as long as any clone, or any handle built from it. After that it closes
+/// in the background and its threads end. Only an awaited [`close`](Self::close) protects against the process ending.
+#[derive(Clone)]
+pub struct Client {
+    context: Arc<Context>,
+    closing: Arc<Mutex<Option<Closing>>>,
+}
+
+type Closing = watch::Receiver<Option<Result<()>>>;
+
+impl Client {
+    /// Connects with the default settings. See [`ClientBuilder::connect`].
+    ///
+    /// # Errors
+    /// The URL is not valid, or none of its hosts lets the client in.
+    pub async fn connect(url: impl Into<String>) -> Result<Self> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts to configure a client.
+    ///
+    /// | URL | Backend |
+    /// |---|---|
+    /// | `pulsar://host:6650`, `pulsar+ssl://host:6651` | Apache Pulsar |
+    /// | `nats://host:4222`, `tls://host:4222` | NATS JetStream |
+    /// | `memory://` | A new embedded broker that ends with the client (feature `testing`) |
+    ///
+    /// Several hosts may be separated by commas.
+    pub fn builder(url: impl Into<String>) -> ClientBuilder {
+        ClientBuilder::new(url.into())
+    }
+
+    /// Closes every handle of this client at once, each within its own close timeout, and then the connections.
+    ///
+    /// A second call gives the same result.
+    ///
+    /// # Errors
+    /// The first error of any handle's close. The others are logged, and every handle is closed regardless.
+    ///
+    /// # Cancel safety
+    /// Once polled, the close goes on even if the future is dropped.
+    pub async fn close(&self) -> Result<()> {
+        let mut closing = self.closing.lock().get_or_insert_with(|| self.start_closing()).clone();
+        let result = closing.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
+        result.unwrap_or_else(|| Err(Error::new(ErrorKind::Internal, "closing the client panicked")))
+    }
+
+    /// [`close`](Self::close) for code that is not async. It blocks the calling thread.
+    ///
+    /// # Errors
+    /// As for `close`.
+    pub fn close_blocking(&self) -> Result<()> {
+        struct Unpark(std::thread::Thread);
+        impl Wake for Unpark {
+            fn wake(self: Arc<Self>) {
+                self.0.unpark();
+            }
+        }
+        let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
+        let mut close = std::pin::pin!(tokio::task::unconstrained(self.close()));
+        loop {
+            match close.as_mut().poll(&mut std::task::Context::from_waker(&waker)) {
+                Poll::Ready(result) => return result,
+                Poll::Pending => std::thread::park(),
+            }
+        }
+    }
+
+    fn start_closing(&self) -> Closing {
+        let (report, closing) = watch::channel(None);
+        let closes: Vec<_> = self.context.take_handles().into_iter().map(|handle| handle.close()).collect();
+        let context = self.context.clone();
+        self.context.runtime.spawn(async move {
+            let mut errors = join_all(closes).await.into_iter().filter_map(Result::err);
+            let first = errors.next();
+            errors.for_each(|error| tracing::warn!(%error, "a handle did not close cleanly"));
+            context.backend.close().await;
+            report.send_replace(Some(first.map_or(Ok(()), Err)));
+        });
+        closing
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("settings", &self.context.settings).finish_non_exhaustive()
+    }
+}

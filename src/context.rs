@@ -1,0 +1,84 @@
+//! What all the handles of one client share.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+
+use crate::backend::Backend;
+use crate::memory::Budget;
+use crate::runtime::{Runtime, Threads};
+use crate::time::Backoff;
+use crate::{Error, Result};
+
+/// Held by handles, and by actors that end when their handle does. Dropping the last one closes the connections and
+/// ends the client's threads.
+pub(crate) struct Context {
+    pub runtime: Runtime,
+    pub backend: Arc<dyn Backend>,
+    pub settings: Settings,
+    pub send_memory: Arc<Budget>,
+    /// `None` once the client is closed.
+    handles: Mutex<Option<Vec<Weak<dyn Close>>>>,
+    threads: Option<Threads>,
+}
+
+/// The client's settings that matter above the seam.
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub send_memory_limit: usize,
+    pub receive_memory_limit: usize,
+    pub operation_timeout: Duration,
+    pub first_backoff: Duration,
+    pub longest_backoff: Duration,
+}
+
+/// A handle that closing the client closes too.
+pub(crate) trait Close: Send + Sync {
+    /// Starts to close, unless that has begun, and gives the result within the handle's own deadline.
+    fn close(self: Arc<Self>) -> BoxFuture<'static, Result<()>>;
+}
+
+impl Settings {
+    pub fn backoff(&self) -> Backoff {
+        Backoff::new(self.first_backoff, self.longest_backoff, fastrand::u64(..))
+    }
+}
+
+impl Context {
+    pub fn new(runtime: Runtime, threads: Threads, backend: Arc<dyn Backend>, settings: Settings) -> Self {
+        let send_memory = Arc::new(Budget::new(settings.send_memory_limit));
+        Self { runtime, backend, settings, send_memory, handles: Mutex::new(Some(Vec::new())), threads: Some(threads) }
+    }
+
+    /// Has `handle` closed with the client. Something should hold it until it has finished closing, so that closing
+    /// the client also waits for a handle that was dropped.
+    pub fn register(&self, handle: Weak<dyn Close>) -> Result<()> {
+        let mut handles = self.handles.lock();
+        let handles = handles.as_mut().ok_or_else(|| Error::closed("the client"))?;
+        if handles.len() == handles.capacity() {
+            handles.retain(|handle| handle.strong_count() > 0);
+        }
+        handles.push(handle);
+        Ok(())
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        if self.handles.lock().is_some() { Ok(()) } else { Err(Error::closed("the client")) }
+    }
+
+    /// Refuses new handles from now on, and gives those that exist.
+    pub fn take_handles(&self) -> Vec<Arc<dyn Close>> {
+        self.handles.lock().take().into_iter().flatten().filter_map(|handle| handle.upgrade()).collect()
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        let backend = self.backend.clone();
+        if let Some(threads) = self.threads.take() {
+            threads.stop_after(Box::pin(async move { backend.close().await }));
+        }
+    }
+}

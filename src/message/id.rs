@@ -1,0 +1,92 @@
+//! Message ids and their stored form.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+
+/// Where a message is stored within its topic.
+///
+/// Ids of one partition sort in the order of storage. To keep an id, use its text form ([`Display`](fmt::Display) and
+/// [`FromStr`]): it starts with a version, and every later release reads it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MessageId {
+    /// `None` on a topic without partitions.
+    pub(crate) partition: Option<u32>,
+    /// Pulsar's ledger. A log that has no segments uses 0.
+    pub(crate) segment: u64,
+    /// Pulsar's entry, or JetStream's stream sequence.
+    pub(crate) entry: u64,
+    /// The place within an entry that holds a batch.
+    pub(crate) index: Option<u32>,
+}
+
+impl MessageId {
+    /// The partition, or `None` if the topic has no partitions.
+    pub fn partition(&self) -> Option<u32> {
+        self.partition
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let optional = |field: &str| if field == "-" { Some(None) } else { field.parse().ok().map(Some) };
+        let ["v1", partition, segment, entry, index] = text.split(':').collect::<Vec<_>>()[..] else { return None };
+        Some(Self {
+            partition: optional(partition)?,
+            segment: segment.parse().ok()?,
+            entry: entry.parse().ok()?,
+            index: optional(index)?,
+        })
+    }
+}
+
+/// Version 1 is `v1:partition:segment:entry:index`, in decimal, with `-` for an absent partition or index.
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let optional = |field: Option<u32>| {
+            fmt::from_fn(move |f| match field {
+                Some(number) => write!(f, "{number}"),
+                None => f.write_str("-"),
+            })
+        };
+        write!(f, "v1:{}:{}:{}:{}", optional(self.partition), self.segment, self.entry, optional(self.index))
+    }
+}
+
+impl fmt::Debug for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MessageId({self})")
+    }
+}
+
+impl FromStr for MessageId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text).ok_or_else(|| {
+            Error::invalid(format!("{text:?} is not a message id that this release reads, such as \"v1:0:12:34:5\""))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_text_keeps_its_meaning() {
+        for (text, id) in [
+            ("v1:2:12:34:5", MessageId { partition: Some(2), segment: 12, entry: 34, index: Some(5) }),
+            ("v1:-:0:7:-", MessageId { partition: None, segment: 0, entry: 7, index: None }),
+        ] {
+            assert_eq!(text.parse::<MessageId>().unwrap(), id);
+            assert_eq!(id.to_string(), text);
+        }
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        for text in ["", "v2:0:1:2:3", "v1:0:1:2", "v1:0:1:2:3:4", "v1:0:-:2:3", "v1:x:1:2:3", "1:2:3"] {
+            assert_eq!(text.parse::<MessageId>().unwrap_err().kind(), crate::ErrorKind::Invalid, "{text}");
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Fairness between the tasks of one I/O thread.
+
+use std::pin::pin;
+use std::task::Context;
+
+/// How much an actor may do before sockets, timers and other actors get to run.
+pub(crate) struct Turn {
+    left: usize,
+}
+
+impl Turn {
+    const ITEMS: usize = 64;
+
+    pub fn start() -> Self {
+        Self { left: Self::ITEMS }
+    }
+
+    /// Counts work that costs as much as `items` ordinary items.
+    pub fn spend(&mut self, items: usize) {
+        self.left = self.left.saturating_sub(items);
+    }
+
+    /// Whether the actor must return now. If so, it is woken again after the thread has polled its sockets and timers.
+    pub fn is_over(&self, cx: &mut Context<'_>) -> bool {
+        if self.left == 0 {
+            // A plain wake would run the actor again before the I/O driver.
+            let _ = pin!(tokio::task::yield_now()).poll(cx);
+        }
+        self.left == 0
+    }
+}
