@@ -1,0 +1,7 @@
+//! Tests that need a particular real server or an official client. All are ignored by default, and
+//! `tests/servers/run` runs them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod harness;

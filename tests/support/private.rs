@@ -1,0 +1,191 @@
+//! Real servers that one test starts for itself, so that it may configure, kill, freeze and restart them.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::net::TcpStream;
+
+use super::{NatsAdmin, Process, PulsarAdmin, eventually, free_port, free_ports};
+
+/// A standalone Pulsar broker. It takes ten seconds or more to start, and is killed on drop.
+pub struct PrivatePulsar {
+    process: Process,
+    port: u16,
+    admin: PulsarAdmin,
+}
+
+impl PrivatePulsar {
+    /// Starts a broker with `broker.conf` settings such as `brokerDeduplicationEnabled=true`.
+    pub async fn start(settings: &[&str]) -> Self {
+        Self::start_with_admin(settings, |admin| admin).await
+    }
+
+    /// Starts a broker whose settings demand a token, which the admin calls then carry.
+    pub async fn start_with_token(settings: &[&str], admin_token: &str) -> Self {
+        Self::start_with_admin(settings, |admin| admin.with_token(admin_token)).await
+    }
+
+    async fn start_with_admin(settings: &[&str], prepare: impl FnOnce(PulsarAdmin) -> PulsarAdmin) -> Self {
+        let (port, http_port) = (free_port(), free_port());
+        let mut arguments = vec![port.to_string(), http_port.to_string()];
+        arguments.extend(settings.iter().map(ToString::to_string));
+        let admin = prepare(PulsarAdmin::new(format!("http://127.0.0.1:{http_port}")));
+        let mut pulsar = Self { process: Process::spawn("pulsar", &arguments, &[]), port, admin };
+        pulsar.wait_until_ready().await;
+        pulsar
+    }
+
+    pub fn url(&self) -> String {
+        format!("pulsar://127.0.0.1:{}", self.port)
+    }
+
+    pub fn admin(&self) -> &PulsarAdmin {
+        &self.admin
+    }
+
+    /// Ends the broker as `kill -9` does.
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Stops the broker from running. Its sockets stay open.
+    pub fn freeze(&self) {
+        self.process.signal("STOP");
+    }
+
+    pub fn thaw(&self) {
+        self.process.signal("CONT");
+    }
+
+    /// Kills the broker if it still runs, and starts it again with the same data and ports.
+    pub async fn restart(&mut self) {
+        self.process.respawn();
+        self.wait_until_ready().await;
+    }
+
+    async fn wait_until_ready(&mut self) {
+        self.process.wait_until(async || self.admin.is_ready().await).await;
+    }
+}
+
+/// The releases of nats-server that the tests run on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NatsVersion {
+    Current,
+    /// The oldest that is supported. It has no fast batches.
+    Old,
+}
+
+impl NatsVersion {
+    fn tag(self) -> &'static str {
+        match self {
+            Self::Current => "v2.15.3",
+            Self::Old => "v2.10.27",
+        }
+    }
+}
+
+/// A nats-server with JetStream, killed on drop.
+pub struct PrivateNats {
+    process: Process,
+    port: u16,
+}
+
+impl PrivateNats {
+    /// Starts a server with further command-line `flags`.
+    pub async fn start(version: NatsVersion, flags: &[&str]) -> Self {
+        let port = free_port();
+        let mut arguments = vec![port.to_string()];
+        arguments.extend(flags.iter().map(ToString::to_string));
+        let mut nats = Self { process: Process::spawn("nats", &arguments, &[("NATS_VERSION", version.tag())]), port };
+        nats.wait_until_ready().await;
+        nats
+    }
+
+    pub fn url(&self) -> String {
+        format!("nats://127.0.0.1:{}", self.port)
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn admin(&self) -> NatsAdmin {
+        NatsAdmin::new(self.url())
+    }
+
+    /// Ends the server as `kill -9` does.
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Stops the server from running. Its sockets stay open.
+    pub fn freeze(&self) {
+        self.process.signal("STOP");
+    }
+
+    pub fn thaw(&self) {
+        self.process.signal("CONT");
+    }
+
+    /// Kills the server if it still runs, and starts it again with the same data and port.
+    pub async fn restart(&mut self) {
+        self.process.respawn();
+        self.wait_until_ready().await;
+    }
+
+    async fn wait_until_ready(&mut self) {
+        self.process.wait_until(async || TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await.is_ok()).await;
+    }
+}
+
+/// Three clustered nats-servers. `nodes[i]` has the server name `n{i}`.
+pub struct NatsCluster {
+    pub nodes: Vec<PrivateNats>,
+}
+
+impl NatsCluster {
+    /// Starts the nodes, and waits until they can hold a stream with three replicas.
+    pub async fn start(version: NatsVersion) -> Self {
+        let first = free_ports(3);
+        let routes: Vec<_> = (first..first + 3).map(|port| format!("nats://127.0.0.1:{port}")).collect();
+        let all_routes = routes.join(",");
+        let mut nodes = Vec::new();
+        for (index, route) in routes.iter().enumerate() {
+            let name = format!("n{index}");
+            let flags = ["--server_name", &name, "--cluster_name", "test", "--cluster", route, "--routes", &all_routes];
+            nodes.push(PrivateNats::start(version, &flags).await);
+            if version == NatsVersion::Old {
+                // Nodes of 2.10 that start together can go on refusing to place a stream.
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+        let cluster = Self { nodes };
+        let (admin, probe) = (cluster.admin(), json!({"name": "probe", "num_replicas": 3}));
+        eventually("the cluster places a stream", async || admin.try_call("STREAM.CREATE.probe", &probe).await.is_ok())
+            .await;
+        cluster
+    }
+
+    /// A URL that lists every node.
+    pub fn url(&self) -> String {
+        let hosts: Vec<_> = self.nodes.iter().map(|node| format!("127.0.0.1:{}", node.port)).collect();
+        format!("nats://{}", hosts.join(","))
+    }
+
+    /// An admin that asks whichever node is up.
+    pub fn admin(&self) -> NatsAdmin {
+        NatsAdmin::new(self.url())
+    }
+
+    /// The index in `nodes` of the leader of `stream`, once it has one.
+    pub async fn leader_of(&self, stream: &str) -> usize {
+        let (admin, subject) = (self.admin(), format!("STREAM.INFO.{stream}"));
+        super::eventually_some("the stream has a leader", async || {
+            let info = admin.try_call(&subject, &json!({})).await.ok()?;
+            info["cluster"]["leader"].as_str()?.strip_prefix('n')?.parse().ok()
+        })
+        .await
+    }
+}
