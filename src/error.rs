@@ -51,6 +51,10 @@ pub enum ErrorKind {
     Rejected,
     /// The server sent something that makes no sense.
     Protocol,
+    /// Deliveries went missing on the way. [`Error::sequence_mismatch`] says where to resume.
+    SequenceMismatch,
+    /// A consumer that asked for idle heartbeats has heard nothing from the server.
+    MissedHeartbeat,
     /// A fault in this library, or a panic in a callback.
     Internal,
 }

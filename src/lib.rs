@@ -16,6 +16,7 @@ mod time;
 
 pub use bytes::Bytes;
 
+pub use crate::backend::consumer::{Position, SequenceMismatch, SubscriptionType};
 pub use crate::backend::options::{jetstream, pulsar};
 pub use crate::client::{Client, ClientBuilder};
 pub use crate::error::{BoxError, Error, ErrorKind, Result};

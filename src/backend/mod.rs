@@ -8,6 +8,7 @@
 //! `actix::spawn`. Each may be dropped at any point, and must then leave nothing behind on the server.
 
 mod address;
+pub(crate) mod consumer;
 #[cfg(feature = "jetstream")]
 mod jetstream;
 pub(crate) mod options;
@@ -29,6 +30,12 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) trait Backend: Send + Sync {
     /// Prepares to produce to one topic, without I/O. Fails on a bad name, and on an option that it cannot honour.
     fn producer(self: Arc<Self>, spec: producer::ProducerSpec) -> Result<Arc<dyn producer::Topic>>;
+
+    /// Prepares a consumer or reader, without I/O. Fails on a bad subscription name, and on an option that it cannot
+    /// honour, which includes any of another backend's that differs from its default.
+    fn consumer(self: Arc<Self>, _spec: consumer::ConsumerSpec) -> Result<Arc<dyn consumer::Subscription>> {
+        Err(Error::unsupported("this backend has no consumers yet"))
+    }
 
     /// Writes out what is queued, briefly, and closes every connection for good.
     fn close(&self) -> BoxFuture<'_, ()>;

@@ -35,3 +35,19 @@ impl ProducerOptions {
         self
     }
 }
+
+/// What [`ConsumerBuilder::jetstream`](crate::consumer::ConsumerBuilder::jetstream) sets.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[must_use]
+pub struct ConsumerOptions {
+    pub(crate) max_ack_pending: Option<u32>,
+}
+
+impl ConsumerOptions {
+    /// Sets how many messages of a partition may be unacked before the server stops delivering. It applies when the
+    /// subscription is created.
+    pub fn max_ack_pending(mut self, messages: u32) -> Self {
+        self.max_ack_pending = Some(messages);
+        self
+    }
+}

@@ -1,0 +1,99 @@
+//! What a link delivers, and how it is acked.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use crate::MessageId;
+use crate::message::Envelope;
+use crate::schema::SchemaInfo;
+
+/// One bit for each place in a batch: place `i` is bit `i % 64` of word `i / 64`.
+pub(crate) type Words = SmallVec<[u64; 1]>;
+
+/// What the server delivers, and acks, as one: a single message or a batch.
+///
+/// Its buffers are slices of what was read from the socket. Nothing in it is copied or decoded for each message.
+#[derive(Debug, Clone)]
+pub(crate) struct Entry {
+    pub ticket: Ticket,
+    /// How many places the batch has, or `None` for a single message, whose id has no index.
+    pub batch_size: Option<u32>,
+    /// Never empty, and in rising order. Places that are left out count as acked.
+    pub messages: SmallVec<[Slot; 1]>,
+    pub payloads: Bytes,
+    pub metadata: Bytes,
+    /// Reads one message's part of `metadata`, for its key, properties and event time. It runs on the application's
+    /// thread, and only if the application asks. It passes over what makes no sense, and must not panic.
+    pub decode: fn(&[u8]) -> Envelope,
+    pub publish_time: SystemTime,
+    /// How often the server has delivered it before, as far as the server knows.
+    pub redeliveries: u32,
+    /// The schema that it was written with, where the server knows it.
+    pub writer_schema: Option<Arc<SchemaInfo>>,
+}
+
+/// Where one message lies in its entry.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Slot {
+    /// Its place in the batch, below `batch_size`, or 0 for a single message.
+    pub index: u32,
+    /// Within [`Entry::payloads`].
+    pub payload: Range<u32>,
+    /// Within [`Entry::metadata`].
+    pub metadata: Range<u32>,
+    pub is_tombstone: bool,
+}
+
+/// Names a delivered entry to the server.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Ticket {
+    /// With its partition, and without an index.
+    pub id: MessageId,
+    /// Whatever else the backend needs to ack it, such as a reply subject. Opaque above the seam.
+    pub token: Bytes,
+}
+
+/// The ack of one entry, or of a part of it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Ack {
+    pub ticket: Ticket,
+    /// For a batch that is not finished: its size, and a set bit for each place that is **not** acked. An ack of the
+    /// whole entry follows when it is finished.
+    pub remaining: Option<(u32, Words)>,
+    /// It covers all earlier entries too. Only with [`Capabilities::cumulative_acks`](super::Capabilities).
+    pub cumulative: bool,
+    /// The application gave the message up. A server that does not tell the two apart takes it as an ack.
+    pub terminated: bool,
+}
+
+impl Entry {
+    /// An entry of one message, whose metadata is all of `metadata`. A `payload` of `None` is a tombstone.
+    pub fn single(
+        ticket: Ticket,
+        payload: Option<Bytes>,
+        metadata: Bytes,
+        decode: fn(&[u8]) -> Envelope,
+        publish_time: SystemTime,
+        redeliveries: u32,
+    ) -> Self {
+        let whole = |bytes: &Bytes| 0..u32::try_from(bytes.len()).unwrap_or(u32::MAX);
+        let is_tombstone = payload.is_none();
+        let payloads = payload.unwrap_or_default();
+        let slot = Slot { index: 0, payload: whole(&payloads), metadata: whole(&metadata), is_tombstone };
+        Self {
+            ticket,
+            batch_size: None,
+            messages: SmallVec::from_buf([slot]),
+            payloads,
+            metadata,
+            decode,
+            publish_time,
+            redeliveries,
+            writer_schema: None,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! A consumer on the server: what goes down to it, and what comes up.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use super::{Ack, Entry, Start, Ticket};
+use crate::backend::LinkError;
+use crate::{Error, Result};
+
+/// A new link, and how it behaves.
+pub(crate) struct Opened {
+    pub link: Box<dyn Link>,
+    pub capabilities: Capabilities,
+}
+
+/// What the actor must know of a link to keep its promises.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Capabilities {
+    /// This link gets again whatever earlier links delivered and nobody acked, so the actor discards what it still has
+    /// queued. Otherwise it keeps that. False for a reader.
+    pub starts_over: bool,
+    pub redelivery: Redelivery,
+    /// The server redelivers what stays unacked for this long. The actor then runs no ack timer of its own, and calls
+    /// [`Link::keep_alive`] for what is still queued or in a handler.
+    pub ack_deadline: Option<Duration>,
+    /// The server honours [`Ack::cumulative`]. Otherwise the actor acks the earlier entries one by one.
+    pub cumulative_acks: bool,
+    /// The server stops delivering at this many unacked messages, so acks are not held back to that point.
+    pub unacked_limit: Option<u32>,
+    /// A [`Pull`] ends on the server when its wait does. Otherwise unused credit goes on drawing messages away from
+    /// other consumers, and the actor closes a link that stays unused.
+    pub pulls_expire: bool,
+}
+
+/// How a nacked message comes again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Redelivery {
+    /// The server cannot resend one message alone. The actor keeps it, and never calls [`Link::redeliver`].
+    Local,
+    /// The actor waits out the delay, and then calls [`Link::redeliver`] with none.
+    OnRequest,
+    /// The actor calls [`Link::redeliver`] at once, and the server waits out the delay.
+    Delayed,
+}
+
+/// A request for messages, on behalf of the fetches that are waiting.
+///
+/// The actor does the counting. It charges each delivery to the oldest open pull, and takes a pull to be over when it
+/// is full, when the link says so with [`Event::PullEnded`], or shortly after its wait. Then it pulls again if need be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Pull {
+    /// Rises with each pull.
+    pub id: u64,
+    /// Never zero.
+    pub messages: u32,
+    /// What earlier pulls that are still open have yet to bring. For a server that keeps one running balance.
+    pub already_open: u32,
+    /// A limit on the payload bytes that the fetches want. The handle enforces it exactly, so a link may pass it or
+    /// ignore it. A pull that ends empty because the next message is larger ends with `ErrorKind::TooLarge`, and the
+    /// actor then asks for that one message without a limit.
+    pub bytes: Option<usize>,
+    /// How long to wait for all of `messages`; at most 30 s. With `None`, deliver what there is now and end the pull.
+    pub wait: Option<Duration>,
+}
+
+/// A consumer on the server, for as long as one connection lasts. Its actor polls it.
+///
+/// No method waits, and none fails: a link that is broken ignores the call and reports [`Event::Lost`]. A [`Ticket`]
+/// may be from an earlier link of the same source. Futures that borrow nothing are polled by the actor beside
+/// `poll_event`, and are given up after the operation timeout.
+///
+/// Dropping it releases the consumer on the server, after what was written and without waiting. A durable
+/// subscription stays.
+pub(crate) trait Link: Send {
+    /// The application has room for that many more messages; never zero. Grants add up, and each message that is
+    /// delivered or refunded uses one. A link may deliver beyond its credit. A link whose server paces itself by
+    /// [`Event::Checkpoint`] ignores this.
+    fn grant(&mut self, messages: u32);
+
+    /// Asks for messages, in `Mode::Pull`, where it takes the place of `grant`.
+    fn pull(&mut self, pull: Pull);
+
+    /// The application has taken everything that was delivered before the latest [`Event::Checkpoint`].
+    fn caught_up(&mut self) {}
+
+    /// Sends a group of acks, never empty, and answers with one [`Event::Acked`] once the server has all of them.
+    /// `serial` rises. The actor sends a group that has no answer again on the next link.
+    fn ack(&mut self, serial: u64, acks: &[Ack]);
+
+    /// Has the server deliver these entries again, to any consumer of the subscription. `delay` is zero unless the link
+    /// declared [`Redelivery::Delayed`]. It also hands back entries that the application never saw.
+    fn redeliver(&mut self, entries: &[Ticket], delay: Duration);
+
+    /// Restarts the server's ack timer for these entries. Called only with a [`Capabilities::ack_deadline`].
+    fn keep_alive(&mut self, _entries: &[Ticket]) {}
+
+    /// Two heartbeat intervals have passed in silence, and the user has been told. Called once an interval while that
+    /// lasts. The link may look into it, and report `Lost` if the consumer is gone.
+    fn heartbeat_missed(&mut self) {}
+
+    /// Does the link's work and gives its next event. The actor calls it after every other method, before it goes
+    /// idle, and whether or not the application is reading.
+    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Event>;
+
+    /// For a reader: asks the server whether it holds a message that `poll_event` has not given by the time of the
+    /// answer.
+    fn has_more(&mut self) -> BoxFuture<'static, Result<bool>>;
+
+    /// For a reader: where the next link must start so as to miss nothing, and repeat as little as it can. From the
+    /// moment the link opens this is a fixed place, never `Start::Latest`.
+    fn resume_from(&self) -> Start;
+
+    /// Moves the durable subscription, so that the next link delivers from `start`, acked or not. The link ends
+    /// whatever the result. Not called for a reader, which just opens a new link.
+    fn seek(self: Box<Self>, start: Start) -> BoxFuture<'static, Result<()>>;
+
+    /// Deletes the durable subscription of this partition, and releases the consumer whatever the result.
+    fn unsubscribe(self: Box<Self>) -> BoxFuture<'static, Result<()>>;
+
+    /// Releases the consumer, and waits until the server has handled everything written before.
+    ///
+    /// `unread` are entries that were delivered but that the application never saw. They, and any that are still on
+    /// their way, must be free for other consumers at once, without waiting for an ack deadline.
+    fn close(self: Box<Self>, unread: Vec<Ticket>) -> BoxFuture<'static, Result<()>>;
+}
+
+/// What a link reports.
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// It uses as much credit as it has messages.
+    Delivered(Entry),
+    /// That much credit was used up without a delivery: on a corrupt entry or a chunk, say, or by a request that lapsed.
+    /// The actor grants it anew.
+    Refund(u32),
+    /// The server wants to know when the application has taken everything delivered so far. The actor answers with
+    /// [`Link::caught_up`]. A new checkpoint replaces one that has no answer yet.
+    Checkpoint,
+    /// The server and the consumer on it are alive. When the spec asks for heartbeats, the link gives one each interval
+    /// in which it delivers nothing, even when it has no credit or is standing by.
+    Heartbeat,
+    /// A pull ended before it was full.
+    PullEnded {
+        id: u64,
+        /// How many of its messages the server says it did not send, or 0 if it does not say.
+        unfilled: u32,
+        /// Fails the waiting fetches that have nothing. Leave it out when pulling again is the remedy.
+        error: Option<Error>,
+    },
+    /// The server's answer to one call of [`Link::ack`]. After an error that is retryable, the group is sent again.
+    Acked { serial: u64, result: Result<()> },
+    /// Under `Failover`: this consumer has become the active one, or stands by. On standing by, the actor discards what
+    /// it has queued, handing it to [`Link::redeliver`] unless that is `Local`.
+    Active(bool),
+    /// The topic is terminated, and everything in it has been delivered.
+    EndOfTopic,
+    /// Something for the user's error handler that does not end the link: a corrupt entry, or a
+    /// [`SequenceMismatch`](super::SequenceMismatch). A link that repairs a mismatch by reconnecting follows with `Lost`.
+    Problem(Error),
+    /// The link is over. It is not polled again.
+    Lost(LinkError),
+}

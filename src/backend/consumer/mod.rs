@@ -1,0 +1,126 @@
+//! The consumer's side of the seam.
+//!
+//! ```text
+//! Subscription ──source(topic, i)──> Source ──connect(start)──> Link
+//! lists topics and partitions        one partition              credit and acks go down, Event comes up
+//! ```
+//!
+//! Above the seam are the queue and its credit, ack grouping and resending, nack delays, dead letters, the heartbeat
+//! watchdog, reconnecting, and every deadline that a caller sees. Below it are decoding, telling the server, and
+//! noticing that a delivery went missing. What differs between servers is stated in [`Capabilities`].
+
+mod entry;
+mod link;
+mod position;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+pub(crate) use self::entry::{Ack, Entry, Slot, Ticket, Words};
+pub(crate) use self::link::{Capabilities, Event, Link, Opened, Pull, Redelivery};
+pub(crate) use self::position::Start;
+pub use self::position::{Position, SequenceMismatch};
+use super::{LinkError, options};
+use crate::Result;
+use crate::schema::SchemaInfo;
+
+/// How the consumers of one subscription divide its messages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SubscriptionType {
+    /// One consumer gets everything, in order. A second one is refused.
+    Exclusive,
+    /// Any number of consumers compete, in no particular order.
+    Shared,
+    /// One consumer of each partition is active, and the others stand by to take over.
+    Failover,
+    /// Like `Shared`, but all messages of a key go to one consumer. Pulsar only.
+    KeyShared,
+}
+
+impl SubscriptionType {
+    /// Whether several consumers get messages of one partition at the same time.
+    pub(crate) fn is_shared(self) -> bool {
+        matches!(self, Self::Shared | Self::KeyShared)
+    }
+}
+
+/// Which kind of handle a link serves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// A durable subscription that is fed ahead of the application, by [`Link::grant`].
+    Push,
+    /// A durable subscription that is fed on request, by [`Link::pull`].
+    Pull {
+        /// The most fetches that may wait at once. The handle enforces it too.
+        max_waiting: u32,
+    },
+    /// No subscription: nothing is acked, and nothing stays on the server. It is fed by [`Link::grant`], in order and
+    /// without gaps. After a loss the next link starts at [`Link::resume_from`].
+    Read,
+}
+
+/// What a backend needs to know of a consumer or reader.
+#[derive(Debug, Clone)]
+pub(crate) struct ConsumerSpec {
+    /// Empty for a reader.
+    pub subscription: String,
+    pub mode: Mode,
+    /// `Exclusive` for a reader.
+    pub kind: SubscriptionType,
+    /// What the server's statistics call this consumer.
+    pub name: Option<String>,
+    /// The most credit that one link is given at a time.
+    pub queue_size: u32,
+    /// If false, the user wants the server to send without waiting for the application. Only in `Mode::Push`.
+    pub flow_control: bool,
+    /// If set, the link owes an [`Event::Heartbeat`] at this interval while it delivers nothing. Never in `Mode::Pull`.
+    pub idle_heartbeat: Option<Duration>,
+    /// A server with a timer of its own takes this, and says so in [`Capabilities::ack_deadline`].
+    pub ack_timeout: Option<Duration>,
+    pub schema: Option<SchemaInfo>,
+    pub pulsar: options::pulsar::ConsumerOptions,
+    pub jetstream: options::jetstream::ConsumerOptions,
+}
+
+/// The server, as one consumer or reader sees it. It may cover many topics.
+pub(crate) trait Subscription: Send + Sync {
+    /// Asks the server for the number of partitions, or `None` if the topic has none. It is asked again now and then,
+    /// to follow growth. Fails on a bad name.
+    fn partitions<'a>(&'a self, topic: &'a str) -> BoxFuture<'a, Result<Option<u32>>>;
+
+    /// The topics whose whole name matches the regular expression `pattern`, each once and without its partitions, by
+    /// names that `partitions` accepts. It is asked again now and then. A bad pattern is `ErrorKind::Invalid`.
+    fn topics_matching<'a>(&'a self, pattern: &'a str) -> BoxFuture<'a, Result<Vec<String>>>;
+
+    /// One partition, or with `None` the topic itself. Called only after `partitions` has counted it.
+    fn source(self: Arc<Self>, topic: &str, partition: Option<u32>) -> Result<Arc<dyn Source>>;
+
+    /// Gives the topic for the dead letters of `topic`, which is `chosen` if the user named one, and sees to it that
+    /// what an ordinary producer sends there is kept. Called before the first dead letter, and again if that fails.
+    fn dead_letter_topic<'a>(&'a self, topic: &'a str, chosen: Option<&'a str>) -> BoxFuture<'a, Result<String>>;
+
+    /// The topic through which nacked messages of `topic` come back, if the user asked for one. The consumer
+    /// subscribes to it as well. A server that keeps delays and counts itself has no use for one.
+    fn retry_topic(&self, _topic: &str) -> Option<String> {
+        None
+    }
+}
+
+/// One partition, for the life of a consumer.
+pub(crate) trait Source: Send + Sync {
+    /// The name for errors and logs, and for the origin of a dead letter.
+    fn name(&self) -> &str;
+
+    /// Opens a link, with no credit. The previous link has been dropped by then.
+    ///
+    /// A reader starts at `start`. A durable subscription starts there only if this call creates it. `start` is `None`
+    /// once a link of a durable subscription has opened: a backend that can tell that the subscription has gone since
+    /// fails with `ErrorKind::NotFound`, and one that cannot has it start from the earliest message.
+    ///
+    /// A place that another consumer holds is `ErrorKind::Busy` under `Exclusive`. Under `Failover` the link opens at
+    /// once, and stands by.
+    fn connect(self: Arc<Self>, start: Option<Start>) -> BoxFuture<'static, Result<Opened, LinkError>>;
+}
