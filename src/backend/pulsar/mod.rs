@@ -1,15 +1,55 @@
-//! The pulsar backend.
+//! The Apache Pulsar backend.
 
+mod connection;
+mod errors;
+mod lookup;
+mod pool;
+mod producer;
+mod topic_name;
+pub(crate) mod wire;
+
+use std::any::Any;
 use std::sync::Arc;
 
-use super::{Backend, ConnectionSettings, ServiceUrl};
-use crate::{Error, Result};
+use futures_util::future::BoxFuture;
 
-pub(super) async fn connect(_url: ServiceUrl, _settings: ConnectionSettings) -> Result<Arc<dyn Backend>> {
-    Err(Error::unsupported("this backend is not built yet"))
+use self::lookup::Lookup;
+use self::pool::Pool;
+use super::producer::{ProducerSpec, Topic};
+use super::{Backend, ConnectionSettings, ServiceUrl};
+use crate::Result;
+
+struct Pulsar {
+    pool: Arc<Pool>,
+    lookup: Lookup,
+    /// The broker of a `memory://` client, which ends with it.
+    _embedded: Option<Box<dyn Any + Send + Sync>>,
+}
+
+pub(super) async fn connect(url: ServiceUrl, settings: ConnectionSettings) -> Result<Arc<dyn Backend>> {
+    Ok(Arc::new(Pulsar::connect(url, settings).await?))
 }
 
 #[cfg(feature = "testing")]
 pub(super) async fn connect_embedded(_settings: ConnectionSettings) -> Result<Arc<dyn Backend>> {
-    Err(Error::unsupported("this backend is not built yet"))
+    Err(crate::Error::unsupported("this backend is not built yet"))
+}
+
+impl Pulsar {
+    async fn connect(url: ServiceUrl, settings: ConnectionSettings) -> Result<Self> {
+        let pool = Arc::new(Pool::new(settings));
+        let lookup = Lookup::new(url, pool.clone());
+        lookup.reach_service().await?;
+        Ok(Self { pool, lookup, _embedded: None })
+    }
+}
+
+impl Backend for Pulsar {
+    fn producer(self: Arc<Self>, spec: ProducerSpec) -> Result<Arc<dyn Topic>> {
+        Ok(Arc::new(producer::ProducerTopic::new(self, spec)?))
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.pool.close())
+    }
 }
