@@ -8,6 +8,7 @@
 //! `actix::spawn`. Each may be dropped at any point, and must then leave nothing behind on the server.
 
 mod address;
+pub(crate) mod broadcast;
 pub(crate) mod consumer;
 #[cfg(feature = "jetstream")]
 mod jetstream;
@@ -35,6 +36,11 @@ pub(crate) trait Backend: Send + Sync {
     /// honour, which includes any of another backend's that differs from its default.
     fn consumer(self: Arc<Self>, _spec: consumer::ConsumerSpec) -> Result<Arc<dyn consumer::Subscription>> {
         Err(Error::unsupported("this backend has no consumers yet"))
+    }
+
+    /// Names the channel of a group of hosts, without I/O. Fails on a bad name.
+    fn broadcast(self: Arc<Self>, _group: &str) -> Result<Arc<dyn broadcast::Channel>> {
+        Err(Error::unsupported("this backend has no broadcast yet"))
     }
 
     /// Writes out what is queued, briefly, and closes every connection for good.
