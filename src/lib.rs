@@ -12,6 +12,8 @@ mod memory;
 mod message;
 mod runtime;
 pub mod schema;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod time;
 
 pub use bytes::Bytes;

@@ -1,0 +1,147 @@
+//! What an operator does to topics. A partitioned topic's name stands for all its partitions.
+
+use std::io::{self, ErrorKind};
+
+use super::refusal::Failure;
+use super::subscription::Subscription;
+use super::topic::{Topic, not_found};
+use super::{Now, State, TopicName};
+use crate::backend::pulsar::wire::entry::RawEntry;
+use crate::backend::pulsar::wire::proto::ServerError;
+use crate::testing::QuotaPolicy;
+use crate::testing::builder::MAX_PARTITIONS;
+
+impl From<Failure> for io::Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Refused { code: ServerError::TopicNotFound, message } => Self::new(ErrorKind::NotFound, message),
+            Failure::Refused { message, .. } | Failure::Taken { message, .. } => invalid(message),
+            Failure::Violation(message) => invalid(message.to_owned()),
+        }
+    }
+}
+
+fn invalid(message: String) -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, message)
+}
+
+impl State {
+    /// Applies `change` to the topic or to each of its partitions, and returns their names.
+    fn for_each_partition(&mut self, topic: &str, mut change: impl FnMut(&mut Topic)) -> io::Result<Vec<TopicName>> {
+        let name = TopicName::parse(topic)?;
+        let mut names = Vec::new();
+        for topic in self.topics.iter_mut().filter(|topic| name.covers(&topic.log.name)) {
+            change(topic);
+            names.push(topic.log.name.clone());
+        }
+        if names.is_empty() { Err(not_found(&name).into()) } else { Ok(names) }
+    }
+
+    pub(in crate::testing) fn create_topic(&mut self, topic: &str, partitions: u32) -> io::Result<()> {
+        let name = TopicName::parse(topic)?;
+        if self.topics.partition_count(&name).is_some() {
+            return Err(io::Error::new(ErrorKind::AlreadyExists, format!("topic {name} exists")));
+        }
+        self.set_partitions(&name, partitions)
+    }
+
+    pub(in crate::testing) fn add_partitions(&mut self, topic: &str, additional: u32) -> io::Result<()> {
+        let name = TopicName::parse(topic)?;
+        match self.topics.partition_count(&name).ok_or_else(|| not_found(&name))? {
+            0 => Err(invalid(format!("{name} is not partitioned"))),
+            count => self.set_partitions(&name, count.saturating_add(additional)),
+        }?;
+        // As on a real broker, new partitions get the durable subscriptions, and so keep their first messages.
+        let first = self.topics.get(&name.with_partition(0)).into_iter().flat_map(|topic| &topic.subscriptions);
+        let durable: Vec<_> = first.filter(|(_, state)| state.is_durable).map(|(name, _)| name.clone()).collect();
+        let before = self.topics.partition_count(&name).unwrap_or(0) - additional;
+        for index in before..before + additional {
+            for subscription in &durable {
+                self.create_subscription(name.with_partition(index).as_str(), subscription)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn set_partitions(&mut self, name: &TopicName, partitions: u32) -> io::Result<()> {
+        if partitions > MAX_PARTITIONS {
+            return Err(invalid(format!("the embedded broker allows a topic {MAX_PARTITIONS} partitions at most")));
+        }
+        self.topics.ensure(name, partitions);
+        Ok(())
+    }
+
+    pub(in crate::testing) fn create_subscription(&mut self, topic: &str, name: &str) -> io::Result<()> {
+        let create = |topic: &mut Topic| {
+            topic.subscriptions.entry(name.into()).or_insert(Subscription::new(true, topic.log.start()));
+        };
+        self.for_each_partition(topic, create).map(drop)
+    }
+
+    pub(in crate::testing) fn unload(&mut self, topic: &str, now: Now) -> io::Result<()> {
+        let mut consumers = Vec::new();
+        let unload = |topic: &mut Topic| {
+            topic.subscriptions.retain(|_, subscription| {
+                consumers.append(&mut subscription.consumers);
+                subscription.cursor.forget_partial_acks();
+                subscription.is_durable
+            });
+        };
+        for name in self.for_each_partition(topic, unload)? {
+            self.dismiss_producers(&name, 1, now);
+        }
+        self.dismiss_consumers(consumers);
+        Ok(())
+    }
+
+    pub(in crate::testing) fn delete_topic(&mut self, topic: &str, now: Now) -> io::Result<()> {
+        self.unload(topic, now)?;
+        let base = TopicName::parse(topic)?;
+        self.schemas.remove(&base);
+        for name in self.for_each_partition(topic, |_| {})?.into_iter().chain([base]) {
+            if let Some(topic) = self.topics.remove(&name) {
+                self.memory.used -= topic.log.iter().map(|(_, entry)| entry.cost()).sum::<usize>();
+            }
+        }
+        Ok(())
+    }
+
+    pub(in crate::testing) fn terminate(&mut self, topic: &str, now: Now) -> io::Result<()> {
+        for name in self.for_each_partition(topic, |topic| topic.log.terminated = true)? {
+            self.dismiss_producers(&name, 1, now);
+            self.topics.open(&name, false)?.dispatch(now, &mut self.out, &mut self.alarm);
+        }
+        Ok(())
+    }
+
+    pub(in crate::testing) fn set_quota(
+        &mut self,
+        topic: &str,
+        policy: Option<QuotaPolicy>,
+        now: Now,
+    ) -> io::Result<()> {
+        self.for_each_partition(topic, |topic| topic.exceeded_quota = policy)?;
+        if policy.is_some() { self.close_producers(topic, 1, now) } else { Ok(()) }
+    }
+
+    pub(in crate::testing) fn close_producers(&mut self, topic: &str, notices: usize, now: Now) -> io::Result<()> {
+        for name in self.for_each_partition(topic, |_| {})? {
+            self.dismiss_producers(&name, notices, now);
+        }
+        Ok(())
+    }
+
+    pub(in crate::testing) fn lose_deliveries(&mut self, topic: &str, count: usize) {
+        self.out.lose_deliveries(TopicName::complete(topic), count);
+    }
+
+    /// Stores `bytes` unchecked, creating a plain topic if there is none.
+    pub(in crate::testing) fn inject(&mut self, topic: &str, bytes: &[u8], now: Now) -> io::Result<()> {
+        let name = TopicName::parse(topic)?;
+        self.topics.open(&name, true)?;
+        let metadata = RawEntry::split(bytes).and_then(|entry| entry.decode_metadata()).unwrap_or_default();
+        let full =
+            || io::Error::new(ErrorKind::StorageFull, "unacked messages fill the embedded broker's memory_limit");
+        self.store(&name, bytes, &metadata, now)?.map(drop).ok_or_else(full)
+    }
+}

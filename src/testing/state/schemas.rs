@@ -1,0 +1,91 @@
+//! A schema registry that knows one rule of compatibility: a topic's schemas all have the same type.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::refusal::Failure;
+use super::{ConnectionId, State, TopicName};
+use crate::backend::pulsar::wire::proto::schema::Type;
+use crate::backend::pulsar::wire::proto::*;
+
+/// Each topic's versions, oldest first. Partitions share their topic's.
+#[derive(Default)]
+pub(super) struct Schemas(BTreeMap<TopicName, Vec<Schema>>);
+
+impl Schemas {
+    /// Returns the version of `schema`, adding it if it is new. Untyped clients have none.
+    pub(super) fn register(&mut self, topic: &TopicName, schema: Option<&Schema>) -> Result<Option<Bytes>, Failure> {
+        let Some(schema) = self.check(topic, schema)? else { return Ok(None) };
+        let versions = self.0.entry(topic.base()).or_default();
+        let index = versions.iter().position(|known| known.schema_data == schema.schema_data).unwrap_or_else(|| {
+            versions.push(schema.clone());
+            versions.len() - 1
+        });
+        Ok(Some(version(index)))
+    }
+
+    /// A consumer's schema is registered only if it is the topic's first.
+    pub(super) fn admit_consumer(&mut self, topic: &TopicName, schema: Option<&Schema>) -> Result<(), Failure> {
+        if self.0.contains_key(&topic.base()) {
+            self.check(topic, schema).map(drop)
+        } else {
+            self.register(topic, schema).map(drop)
+        }
+    }
+
+    fn check<'a>(&self, topic: &TopicName, schema: Option<&'a Schema>) -> Result<Option<&'a Schema>, Failure> {
+        let schema = schema.filter(|schema| !matches!(schema.r#type(), Type::None | Type::AutoConsume));
+        match (schema, self.0.get(&topic.base()).and_then(|versions| versions.last())) {
+            (Some(schema), Some(latest)) if schema.r#type != latest.r#type => {
+                let (theirs, ours) = (schema.r#type().as_str_name(), latest.r#type().as_str_name());
+                let message = format!("the schema of {topic} has type {ours}, not {theirs}");
+                Err(Failure::refused(ServerError::IncompatibleSchema, message))
+            }
+            _ => Ok(schema),
+        }
+    }
+
+    pub(super) fn remove(&mut self, topic: &TopicName) {
+        self.0.remove(topic);
+    }
+}
+
+fn version(index: usize) -> Bytes {
+    Bytes::copy_from_slice(&(index as u64).to_be_bytes())
+}
+
+impl State {
+    pub(super) fn get_schema(&mut self, connection: ConnectionId, request: &CommandGetSchema) -> Result<(), Failure> {
+        let name = TopicName::parse(&request.topic)?;
+        let versions = self.schemas.0.get(&name.base()).into_iter().flatten().enumerate();
+        let wanted = request.schema_version();
+        let (index, schema) = versions
+            .filter(|(index, _)| wanted.is_empty() || version(*index) == wanted)
+            .last()
+            .ok_or_else(|| Failure::refused(ServerError::TopicNotFound, format!("{name} has no such schema")))?;
+        let response = CommandGetSchemaResponse {
+            request_id: request.request_id,
+            schema: Some(schema.clone()),
+            schema_version: Some(version(index)),
+            ..Default::default()
+        };
+        self.out.answer(connection, response);
+        Ok(())
+    }
+
+    pub(super) fn get_or_create_schema(
+        &mut self,
+        connection: ConnectionId,
+        request: &CommandGetOrCreateSchema,
+    ) -> Result<(), Failure> {
+        let version = self.schemas.register(&TopicName::parse(&request.topic)?, Some(&request.schema))?;
+        let response = CommandGetOrCreateSchemaResponse {
+            request_id: request.request_id,
+            schema_version: Some(version.unwrap_or_default()),
+            ..Default::default()
+        };
+        self.out.answer(connection, response);
+        Ok(())
+    }
+}
