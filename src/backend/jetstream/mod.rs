@@ -1,10 +1,49 @@
-//! The jetstream backend.
+//! The NATS JetStream backend.
+//!
+//! async-nats carries the requests to JetStream's API. Messages travel on [`connection`]s of our own, because async-nats
+//! has one queue for publishes, acks and flow control, and reconnects without saying which writes it dropped.
+
+mod admin;
+mod api;
+mod broadcast;
+mod connection;
+mod layout;
+mod names;
+mod producer;
+mod timestamp;
+mod wire;
 
 use std::sync::Arc;
 
-use super::{Backend, ConnectionSettings, ServiceUrl};
-use crate::{Error, Result};
+use futures_util::future::BoxFuture;
 
-pub(super) async fn connect(_url: ServiceUrl, _settings: ConnectionSettings) -> Result<Arc<dyn Backend>> {
-    Err(Error::unsupported("this backend is not built yet"))
+use self::admin::Admin;
+use self::connection::{Hosts, Pool};
+use super::producer::ProducerSpec;
+use super::{Backend, ConnectionSettings, ServiceUrl};
+use crate::Result;
+
+struct JetStream {
+    admin: Admin,
+    pool: Pool,
+}
+
+pub(super) async fn connect(url: ServiceUrl, settings: ConnectionSettings) -> Result<Arc<dyn Backend>> {
+    let hosts = Arc::new(Hosts::new(url, settings));
+    Ok(Arc::new(JetStream { admin: Admin::connect(hosts.clone()).await?, pool: Pool::new(hosts) }))
+}
+
+impl Backend for JetStream {
+    fn producer(self: Arc<Self>, spec: ProducerSpec) -> Result<Arc<dyn super::producer::Topic>> {
+        Ok(Arc::new(producer::Topic::new(self, spec)?))
+    }
+
+    fn broadcast(self: Arc<Self>, group: &str) -> Result<Arc<dyn super::broadcast::Channel>> {
+        Ok(Arc::new(broadcast::Channel::new(self, group)?))
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        self.admin.close();
+        Box::pin(self.pool.close())
+    }
 }

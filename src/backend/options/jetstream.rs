@@ -5,20 +5,29 @@
 #[must_use]
 pub struct ProducerOptions {
     pub(crate) create_partitions: Option<u32>,
+    pub(crate) replicas: u32,
     pub(crate) deduplicate: bool,
     pub(crate) ordered: bool,
 }
 
 impl Default for ProducerOptions {
     fn default() -> Self {
-        Self { create_partitions: None, deduplicate: true, ordered: true }
+        Self { create_partitions: None, replicas: 1, deduplicate: true, ordered: true }
     }
 }
 
 impl ProducerOptions {
-    /// Creates the topic, as a stream with that many numbered subjects, if no stream holds it.
+    /// Creates the topic, as a stream with that many numbered subjects, if no stream holds it. With 0 the topic
+    /// has no partitions, and the stream has its name as a subject.
     pub fn create_partitions(mut self, partitions: u32) -> Self {
         self.create_partitions = Some(partitions);
+        self
+    }
+
+    /// Sets on how many servers, from 1 to 5, [`create_partitions`](Self::create_partitions) keeps a new stream. The
+    /// default is 1.
+    pub fn replicas(mut self, replicas: u32) -> Self {
+        self.replicas = replicas;
         self
     }
 

@@ -1,0 +1,126 @@
+//! The answers of JetStream's API, and what its errors mean.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, ErrorKind, Result};
+
+/// The codes that this backend acts on.
+pub mod code {
+    pub const ACCOUNT_FULL: u64 = 10002;
+    pub const NO_PEERS: u64 = 10005;
+    pub const CONSUMER_NOT_FOUND: u64 = 10014;
+    pub const SERVER_FULL: u64 = 10023;
+    pub const TOO_MANY_CONSUMERS: u64 = 10026;
+    pub const NO_MESSAGE: u64 = 10037;
+    pub const NOT_ENABLED_FOR_ACCOUNT: u64 = 10039;
+    pub const MESSAGE_TOO_LARGE: u64 = 10054;
+    pub const STREAM_NAME_TAKEN: u64 = 10058;
+    pub const STREAM_NOT_FOUND: u64 = 10059;
+    pub const NOT_ENABLED: u64 = 10076;
+    pub const STORE_FAILED: u64 = 10077;
+    pub const HEADERS_TOO_LARGE: u64 = 10097;
+    pub const SEALED: u64 = 10109;
+    pub const DUPLICATE_IN_PROCESS: u64 = 10158;
+    pub const BATCHES_DISABLED: u64 = 10205;
+    pub const UNKNOWN_BATCH: u64 = 10208;
+}
+
+/// An error as JetStream words it.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct ApiError {
+    /// As in HTTP.
+    #[serde(rename = "code")]
+    pub status: u64,
+    #[serde(rename = "err_code")]
+    pub code: u64,
+    pub description: String,
+}
+
+impl ApiError {
+    pub fn kind(&self) -> ErrorKind {
+        match self.code {
+            code::STREAM_NOT_FOUND | code::CONSUMER_NOT_FOUND | code::NO_MESSAGE => ErrorKind::NotFound,
+            code::NOT_ENABLED | code::NOT_ENABLED_FOR_ACCOUNT => ErrorKind::Unsupported,
+            code::MESSAGE_TOO_LARGE | code::HEADERS_TOO_LARGE => ErrorKind::TooLarge,
+            code::ACCOUNT_FULL | code::SERVER_FULL | code::TOO_MANY_CONSUMERS => ErrorKind::QuotaExceeded,
+            code::STORE_FAILED if self.description.contains("maximum") => ErrorKind::QuotaExceeded,
+            code::SEALED => ErrorKind::Terminated,
+            code::NO_PEERS | code::DUPLICATE_IN_PROCESS | code::BATCHES_DISABLED | code::UNKNOWN_BATCH => {
+                ErrorKind::Unavailable
+            }
+            _ if self.status == 503 || self.status == 429 => ErrorKind::Unavailable,
+            _ => ErrorKind::Rejected,
+        }
+    }
+}
+
+impl From<ApiError> for Error {
+    fn from(error: ApiError) -> Self {
+        match error.code {
+            code::NOT_ENABLED => no_jetstream(),
+            code => Self::new(error.kind(), format!("JetStream said: {} (code {code})", error.description)),
+        }
+    }
+}
+
+pub fn no_jetstream() -> Error {
+    Error::unsupported("the server has no JetStream; start it with --jetstream")
+}
+
+/// Reads the answer to a request. The outer error means that it is not one.
+pub fn answer<T: DeserializeOwned>(json: &[u8]) -> Result<Result<T, ApiError>> {
+    #[derive(Deserialize)]
+    struct Failure {
+        error: Option<ApiError>,
+    }
+    let nonsense = |cause| Error::new(ErrorKind::Protocol, "cannot read JetStream's answer").caused_by(cause);
+    match serde_json::from_slice::<Failure>(json).map_err(nonsense)?.error {
+        Some(error) => Ok(Err(error)),
+        None => serde_json::from_slice(json).map(Ok).map_err(nonsense),
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct StreamInfo {
+    pub config: StreamConfig,
+    pub state: StreamState,
+}
+
+/// An old server leaves out what it does not have.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct StreamConfig {
+    pub name: String,
+    pub subjects: Vec<String>,
+    pub retention: String,
+    pub num_replicas: u32,
+    /// Negative if there is no limit.
+    pub max_msg_size: i64,
+    /// In nanoseconds.
+    pub duplicate_window: u64,
+    pub no_ack: bool,
+    pub allow_batched: bool,
+    pub allow_msg_schedules: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub struct StreamState {
+    pub last_seq: u64,
+}
+
+/// The answer to `STREAM.MSG.GET`.
+#[derive(Debug, Deserialize)]
+pub struct Found {
+    pub message: StoredMessage,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct StoredMessage {
+    pub seq: u64,
+    /// The header block, in base64.
+    pub hdrs: String,
+}

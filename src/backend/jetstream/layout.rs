@@ -1,0 +1,193 @@
+//! How a topic maps to a stream and its subjects. This is a stored format: `docs/backends.md` has version 1.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::admin::Admin;
+use super::api::{StreamConfig, StreamInfo, code};
+use super::names;
+use crate::{Error, ErrorKind, Result};
+
+/// All partitions of a topic reconnect at once, and one answer serves them.
+const FRESH_FOR: Duration = Duration::from_millis(250);
+
+/// Where a topic's messages are.
+#[derive(Debug)]
+pub struct Layout {
+    pub stream: StreamConfig,
+    pub shape: Shape,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// The topic is a subject of the stream.
+    Subject,
+    /// The stream lists `topic.0`, `topic.1` and so on.
+    Partitioned(u32),
+    /// The topic is the stream's name.
+    Stream,
+}
+
+impl Layout {
+    pub fn partitions(&self) -> Option<u32> {
+        if let Shape::Partitioned(count) = self.shape { Some(count) } else { None }
+    }
+
+    /// The subject of a partition or topic, or `None` if the topic is a stream without exactly one subject.
+    pub fn subject(&self, topic: &str, partition: Option<u32>) -> Option<String> {
+        match (partition, self.shape, &self.stream.subjects[..]) {
+            (Some(partition), ..) => Some(format!("{topic}.{partition}")),
+            (None, Shape::Stream, [only]) => Some(only.clone()),
+            (None, Shape::Stream, _) => None,
+            (None, ..) => Some(topic.to_owned()),
+        }
+    }
+
+    /// Whether the stream can hold messages back until their time.
+    pub fn can_delay(&self, topic: &str) -> bool {
+        let waiting_room = waiting_room(topic) + "*";
+        // Whoever reads a whole stream would see them waiting.
+        self.shape != Shape::Stream
+            && self.stream.allow_msg_schedules
+            && self.stream.subjects.iter().any(|filter| names::covers(filter, &waiting_room))
+    }
+}
+
+/// The start of the subjects on which delayed messages wait, one on each.
+pub fn waiting_room(topic: &str) -> String {
+    format!("{topic}.delayed.")
+}
+
+/// What a missing topic is created with.
+#[derive(Debug, Clone, Copy)]
+pub struct Creation {
+    pub partitions: Option<u32>,
+    pub replicas: u32,
+}
+
+/// Finds one topic, again and again.
+pub struct Locator {
+    pub topic: String,
+    creation: Option<Creation>,
+    latest: tokio::sync::Mutex<Option<(Instant, Result<Arc<Layout>>)>>,
+    known: parking_lot::Mutex<Option<Arc<Layout>>>,
+}
+
+impl Locator {
+    pub fn new(topic: String, creation: Option<Creation>) -> Self {
+        Self { topic, creation, latest: tokio::sync::Mutex::default(), known: parking_lot::Mutex::default() }
+    }
+
+    /// What the last successful search found.
+    pub fn known(&self) -> Option<Arc<Layout>> {
+        self.known.lock().clone()
+    }
+
+    pub async fn locate(&self, admin: &Admin) -> Result<Arc<Layout>> {
+        let asked = Instant::now();
+        let mut latest = self.latest.lock().await;
+        match &*latest {
+            Some((found, Ok(layout))) if *found + FRESH_FOR > asked => return Ok(layout.clone()),
+            Some((found, Err(error))) if *found > asked => return Err(error.clone()),
+            _ => {}
+        }
+        let result = self.search(admin).await.map(Arc::new).map_err(|error| error.on_topic(&self.topic));
+        if let Ok(layout) = &result {
+            *self.known.lock() = Some(layout.clone());
+        }
+        latest.insert((Instant::now(), result)).1.clone()
+    }
+
+    async fn search(&self, admin: &Admin) -> Result<Layout> {
+        let topic = &self.topic;
+        if let Some(layout) = find(admin, topic).await? {
+            return Ok(layout);
+        }
+        // A stream that somebody deleted under a running handle stays deleted.
+        if let Some(creation) = self.creation.filter(|_| self.known().is_none()) {
+            create(admin, topic, creation).await?;
+            let late = || Error::new(ErrorKind::Unavailable, "the new stream is not listed yet");
+            return find(admin, topic).await?.ok_or_else(late);
+        }
+        let message = format!(
+            "no stream has the subject {topic:?} or lists \"{topic}.0\"; create one, or have a producer do so with \
+             create_partitions"
+        );
+        Err(Error::new(ErrorKind::NotFound, message))
+    }
+}
+
+async fn find(admin: &Admin, topic: &str) -> Result<Option<Layout>> {
+    if let Some(stream) = stream_with(admin, topic).await? {
+        return Ok(Some(Layout { stream, shape: Shape::Subject }));
+    }
+    if names::has_wildcard(topic) {
+        return Ok(None);
+    }
+    if let Some(stream) = stream_with(admin, &format!("{topic}.0")).await?
+        && let count @ 1.. = count_partitions(topic, &stream.subjects)
+    {
+        return Ok(Some(Layout { stream, shape: Shape::Partitioned(count) }));
+    }
+    if topic.len() > 255 || topic.contains(['.', '*', '>', '/', '\\']) {
+        return Ok(None);
+    }
+    Ok(stream_info(admin, topic).await?.map(|info| Layout { stream: info.config, shape: Shape::Stream }))
+}
+
+pub async fn stream_info(admin: &Admin, name: &str) -> Result<Option<StreamInfo>> {
+    admin.find(&format!("STREAM.INFO.{name}"), &Value::Null, code::STREAM_NOT_FOUND).await
+}
+
+async fn stream_with(admin: &Admin, subject: &str) -> Result<Option<StreamConfig>> {
+    #[derive(Deserialize)]
+    struct Names {
+        streams: Option<Vec<String>>,
+    }
+    let names: Names = admin.call("STREAM.NAMES", &json!({"subject": subject})).await?;
+    match names.streams.as_deref().unwrap_or_default() {
+        [] => Ok(None),
+        [name] => Ok(stream_info(admin, name).await?.map(|info| info.config)),
+        several => Err(Error::invalid(format!("it spans the streams {}, but a topic lies in one", several.join(", ")))),
+    }
+}
+
+pub fn count_partitions(topic: &str, subjects: &[String]) -> u32 {
+    let subjects: HashSet<_> = subjects.iter().collect();
+    (0..u32::MAX).take_while(|partition| subjects.contains(&format!("{topic}.{partition}"))).count() as u32
+}
+
+async fn create(admin: &Admin, topic: &str, Creation { partitions, replicas }: Creation) -> Result<()> {
+    let name = names::escape(topic);
+    let mut subjects: Vec<_> = match partitions {
+        Some(count) => (0..count).map(|partition| format!("{topic}.{partition}")).collect(),
+        None => vec![topic.to_owned()],
+    };
+    subjects.push(waiting_room(topic) + "*");
+    let mut config = json!({"name": name, "subjects": subjects, "storage": "file", "num_replicas": replicas});
+    // Some releases refuse a field that they do not know.
+    let version = admin.server_version().await?;
+    for (field, since) in [("allow_msg_schedules", (2, 12)), ("allow_batched", (2, 14))] {
+        if version >= since {
+            config[field] = true.into();
+        }
+    }
+    // If the name is taken, another client was faster.
+    let created = admin.find::<StreamInfo>(&format!("STREAM.CREATE.{name}"), &config, code::STREAM_NAME_TAKEN).await;
+    created.map(drop).map_err(|cause| Error::new(cause.kind(), "cannot create its stream").caused_by(cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn partitions_are_the_numbered_subjects_from_zero_without_a_gap() {
+        let subjects = ["a.1", "a.0", "a.3", "a.02", "b.2", "a.*"].map(String::from);
+        assert_eq!((count_partitions("a", &subjects), count_partitions("b", &subjects)), (2, 0));
+    }
+}

@@ -1,0 +1,111 @@
+//! The batches that a link holds, and how far each has been written.
+
+use std::collections::VecDeque;
+
+use super::framing::Place;
+use super::record::Record;
+use crate::backend::producer::Write;
+
+#[derive(Default)]
+pub struct Backlog {
+    waiting: VecDeque<Cursor>,
+    /// Kept until they are answered, to take back the claim on what the server turns away.
+    written: VecDeque<Write>,
+}
+
+/// A batch with messages left to write.
+struct Cursor {
+    write: Write,
+    /// Which of the write's ranges `index` is in.
+    range: usize,
+    index: u32,
+    offset: usize,
+}
+
+/// The message whose turn it is.
+pub struct Next<'a> {
+    pub write: &'a Write,
+    pub place: Place,
+    pub record: Record<'a>,
+    /// Nothing is waiting behind it.
+    pub is_last: bool,
+}
+
+impl Backlog {
+    pub fn push(&mut self, write: Write) {
+        let mut cursor = Cursor { write, range: 0, index: 0, offset: 0 };
+        if cursor.settle() {
+            self.waiting.push_back(cursor);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    #[inline]
+    pub fn peek(&self) -> Option<Next<'_>> {
+        let Cursor { write, range, index, offset } = self.waiting.front()?;
+        let ends_batch = range + 1 == write.messages.len() && index + 1 == write.messages.get(*range)?.end;
+        Some(Next {
+            write,
+            place: Place { serial: write.info.serial, index: *index },
+            record: Record::first(write.body.get(*offset..)?)?,
+            is_last: ends_batch && self.waiting.len() == 1,
+        })
+    }
+
+    /// Moves past the message that `peek` gave.
+    #[inline]
+    pub fn advance(&mut self) {
+        if let Some(cursor) = self.waiting.front_mut()
+            && !(cursor.step() && cursor.settle())
+        {
+            self.written.extend(self.waiting.pop_front().map(|cursor| cursor.write));
+        }
+    }
+
+    pub fn abandon(&mut self, serial: u64) {
+        self.waiting.retain(|cursor| cursor.write.info.serial != serial);
+        self.written.retain(|write| write.info.serial != serial);
+    }
+
+    /// Lets go of the written batches before `serial`, or of all.
+    pub fn release_before(&mut self, serial: Option<u64>) {
+        while self.written.pop_front_if(|write| serial.is_none_or(|serial| write.info.serial < serial)).is_some() {}
+    }
+
+    /// Says that nothing from `place` on was stored.
+    pub fn retract_from(&self, place: Place) {
+        for write in self.written.iter().chain(self.waiting.front().map(|cursor| &cursor.write)) {
+            if write.info.serial >= place.serial {
+                write.retract(if write.info.serial == place.serial { place.index } else { 0 });
+            }
+        }
+    }
+}
+
+impl Cursor {
+    #[inline]
+    fn step(&mut self) -> bool {
+        let Some(record) = self.write.body.get(self.offset..).and_then(Record::first) else { return false };
+        self.offset += record.len();
+        self.index += 1;
+        true
+    }
+
+    /// Moves on to a message that is to be written, and says whether there is one.
+    #[inline]
+    fn settle(&mut self) -> bool {
+        while let Some(range) = self.write.messages.get(self.range) {
+            if self.index >= range.end {
+                self.range += 1;
+            } else if self.index >= range.start {
+                return true;
+            } else if !self.step() {
+                break;
+            }
+        }
+        false
+    }
+}
