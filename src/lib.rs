@@ -6,6 +6,7 @@
 
 mod backend;
 mod client;
+pub mod cluster;
 mod context;
 mod error;
 mod memory;
@@ -21,5 +22,6 @@ pub use bytes::Bytes;
 pub use crate::backend::consumer::{Position, SequenceMismatch, SubscriptionType};
 pub use crate::backend::options::{jetstream, pulsar};
 pub use crate::client::{Client, ClientBuilder};
+pub use crate::cluster::Cluster;
 pub use crate::error::{BoxError, Error, ErrorKind, Result};
 pub use crate::message::{Message, MessageId};

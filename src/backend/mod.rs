@@ -39,9 +39,7 @@ pub(crate) trait Backend: Send + Sync {
     }
 
     /// Names the channel of a group of hosts, without I/O. Fails on a bad name.
-    fn broadcast(self: Arc<Self>, _group: &str) -> Result<Arc<dyn broadcast::Channel>> {
-        Err(Error::unsupported("this backend has no broadcast yet"))
-    }
+    fn broadcast(self: Arc<Self>, group: &str) -> Result<Arc<dyn broadcast::Channel>>;
 
     /// Writes out what is queued, briefly, and closes every connection for good.
     fn close(&self) -> BoxFuture<'_, ()>;

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::builder::ClientBuilder;
+use crate::cluster::ClusterBuilder;
 use crate::context::Context;
 use crate::{Error, ErrorKind, Result};
 
@@ -46,6 +47,18 @@ impl Client {
     /// Several hosts may be separated by commas.
     pub fn builder(url: impl Into<String>) -> ClientBuilder {
         ClientBuilder::new(url.into())
+    }
+
+    /// Starts to configure a handle that joins or observes the [cluster](crate::cluster) of hosts called `name`.
+    ///
+    /// | Backend | `name` | Where the heartbeats go |
+    /// |---|---|---|
+    /// | Pulsar | `checkout` | `non-persistent://public/default/pulsix-hosts-checkout` |
+    /// | Pulsar | `shop/eu/checkout` | `non-persistent://shop/eu/pulsix-hosts-checkout` |
+    /// | Pulsar | a topic's full name | that topic |
+    /// | NATS | `checkout` | the subject `pulsix.hosts.checkout` |
+    pub fn cluster(&self, name: impl Into<String>) -> ClusterBuilder {
+        ClusterBuilder::new(self.context.clone(), name.into())
     }
 
     /// Closes every handle of this client at once, each within its own close timeout, and then the connections.

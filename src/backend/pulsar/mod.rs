@@ -1,5 +1,6 @@
 //! The Apache Pulsar backend.
 
+mod broadcast;
 mod connection;
 mod errors;
 mod lookup;
@@ -15,6 +16,7 @@ use futures_util::future::BoxFuture;
 
 use self::lookup::Lookup;
 use self::pool::Pool;
+use super::broadcast::Channel;
 use super::producer::{ProducerSpec, Topic};
 use super::{Backend, ConnectionSettings, ServiceUrl};
 use crate::Result;
@@ -47,6 +49,10 @@ impl Pulsar {
 impl Backend for Pulsar {
     fn producer(self: Arc<Self>, spec: ProducerSpec) -> Result<Arc<dyn Topic>> {
         Ok(Arc::new(producer::ProducerTopic::new(self, spec)?))
+    }
+
+    fn broadcast(self: Arc<Self>, group: &str) -> Result<Arc<dyn Channel>> {
+        Ok(Arc::new(broadcast::BroadcastTopic::new(self, group)?))
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

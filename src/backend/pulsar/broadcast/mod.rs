@@ -1,0 +1,112 @@
+//! Broadcast on Pulsar: a producer and a reader on one topic, which by default stores nothing.
+
+mod link;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use self::link::{BroadcastLink, Registration};
+use super::Pulsar;
+use super::errors::unexpected;
+use super::pool::Purpose;
+use super::topic_name::TopicName;
+use super::wire::proto::command_subscribe::SubType;
+use super::wire::proto::{Command, CommandProducer, CommandSubscribe, MessageIdData};
+use crate::backend::LinkError;
+use crate::backend::broadcast::{Channel, Link};
+use crate::{Error, Result};
+
+/// Keeps a group's topic apart from an ordinary one of the same name.
+const PREFIX: &str = "pulsix-hosts-";
+
+pub(super) struct BroadcastTopic {
+    pulsar: Arc<Pulsar>,
+    name: TopicName,
+}
+
+impl BroadcastTopic {
+    pub fn new(pulsar: Arc<Pulsar>, group: &str) -> Result<Self> {
+        Ok(Self { pulsar, name: topic_of(group)? })
+    }
+
+    async fn open(&self) -> Result<Box<dyn Link>> {
+        let lookup = &self.pulsar.lookup;
+        // All hosts must meet in one place, so the first partition stands for a topic that has several.
+        let topic = self.name.partition(lookup.partitions(&self.name).await?.map(|_| 0));
+        let connection = lookup.owner(&topic, Purpose::Broadcast).await?;
+
+        // From here on, a failure or a drop tells the broker to let go of both.
+        let registration = Registration::new(&connection);
+        let latest = MessageIdData { ledger_id: i64::MAX as u64, entry_id: i64::MAX as u64, ..Default::default() };
+        let subscribed = connection.request(|request_id| CommandSubscribe {
+            topic: topic.to_string(),
+            // New for each link, since the broker may not have noticed that the last one is dead.
+            subscription: format!("{PREFIX}{:016x}", RandomState::new().hash_one(())),
+            sub_type: SubType::Exclusive.into(),
+            consumer_id: registration.reader.id(),
+            request_id,
+            durable: Some(false),
+            start_message_id: Some(latest),
+            ..CommandSubscribe::default()
+        });
+        subscribed.await?;
+        let created = connection.request(|request_id| CommandProducer {
+            topic: topic.to_string(),
+            producer_id: registration.producer.id(),
+            request_id,
+            user_provided_producer_name: Some(false),
+            ..CommandProducer::default()
+        });
+        match created.await? {
+            Command::ProducerSuccess(success) => {
+                let pool = self.pulsar.pool.clone();
+                Ok(Box::new(BroadcastLink::new(pool, registration, success.producer_name, topic.is_persistent())))
+            }
+            other => Err(unexpected(&other)),
+        }
+    }
+}
+
+impl Channel for BroadcastTopic {
+    fn name(&self) -> &str {
+        self.name.as_str()
+    }
+
+    fn connect(self: Arc<Self>) -> BoxFuture<'static, Result<Box<dyn Link>, LinkError>> {
+        Box::pin(async move { Ok(self.open().await?) })
+    }
+}
+
+fn topic_of(group: &str) -> Result<TopicName> {
+    if group.contains("://") {
+        return TopicName::parse(group);
+    }
+    let (namespace, name) = group.rsplit_once('/').unwrap_or(("public/default", group));
+    match TopicName::parse(&format!("non-persistent://{namespace}/{PREFIX}{name}")) {
+        Ok(topic) if !name.trim().is_empty() => Ok(topic),
+        _ => Err(Error::invalid(format!(
+            "{group:?} is not a valid cluster name: use `name`, `tenant/namespace/name` or a topic's full name"
+        ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_gets_a_non_persistent_topic_unless_it_names_one_in_full() {
+        for (group, topic) in [
+            ("checkout", "non-persistent://public/default/pulsix-hosts-checkout"),
+            ("shop/eu/checkout", "non-persistent://shop/eu/pulsix-hosts-checkout"),
+            ("persistent://shop/eu/hosts", "persistent://shop/eu/hosts"),
+        ] {
+            assert_eq!(topic_of(group).unwrap().as_str(), topic);
+        }
+        for group in ["", " ", "a/b", "a/b/", "a/b/c/d", "http://a/b/c", "a\nb"] {
+            assert!(topic_of(group).is_err(), "{group:?}");
+        }
+    }
+}
