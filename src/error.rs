@@ -116,6 +116,14 @@ impl Error {
         self
     }
 
+    /// Adds `suffix` to the message, and makes `wrapper`, which holds this error, the source.
+    pub(crate) fn wrapping(mut self, suffix: &str, wrapper: impl Into<BoxError>) -> Self {
+        let details = Arc::make_mut(&mut self.0);
+        details.message += suffix;
+        details.source = Some(wrapper.into().into());
+        self
+    }
+
     /// Names the topic, unless one is named already.
     pub(crate) fn on_topic(mut self, topic: &str) -> Self {
         if self.0.topic.is_none() {

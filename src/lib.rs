@@ -11,6 +11,7 @@ mod context;
 mod error;
 mod memory;
 mod message;
+pub mod producer;
 mod runtime;
 pub mod schema;
 #[cfg(feature = "testing")]
@@ -25,3 +26,5 @@ pub use crate::client::{Client, ClientBuilder};
 pub use crate::cluster::Cluster;
 pub use crate::error::{BoxError, Error, ErrorKind, Result};
 pub use crate::message::{Message, MessageId};
+#[doc(no_inline)]
+pub use crate::producer::{Batching, FlushError, OnFailure, Outcome, Producer, Receipt, SendError, TryEnqueueError};

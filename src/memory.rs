@@ -68,10 +68,18 @@ impl Account {
 
     pub fn give_back(&self, bytes: usize) {
         if bytes > 0 {
-            self.held.fetch_sub(bytes, SeqCst);
-            self.budget.free.fetch_add(bytes, SeqCst);
-            self.budget.released.notify_waiters();
+            self.give_back_quietly(bytes);
+            self.wake_waiters();
         }
+    }
+
+    fn give_back_quietly(&self, bytes: usize) {
+        self.held.fetch_sub(bytes, SeqCst);
+        self.budget.free.fetch_add(bytes, SeqCst);
+    }
+
+    pub fn wake_waiters(&self) {
+        self.budget.released.notify_waiters();
     }
 
     /// Completes when any account next gives bytes back, counted from this call.
@@ -115,9 +123,15 @@ impl Charge {
     }
 
     pub fn shrink_to(&mut self, bytes: usize) {
+        self.shrink_quietly_to(bytes);
+        self.account.wake_waiters();
+    }
+
+    /// Wakes nobody, which is cheaper. A [`Self::shrink_to`] must follow soon.
+    pub fn shrink_quietly_to(&mut self, bytes: usize) {
         let surplus = self.bytes.saturating_sub(bytes);
         self.bytes -= surplus;
-        self.account.give_back(surplus);
+        self.account.give_back_quietly(surplus);
     }
 
     /// Moves up to `bytes` into a charge of their own.

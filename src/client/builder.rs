@@ -100,7 +100,7 @@ impl ClientBuilder {
     fn check(&self) -> Result<()> {
         let Settings { send_memory_limit, receive_memory_limit, first_backoff, longest_backoff, .. } = self.settings;
         Error::check_settings([
-            (send_memory_limit >= 1024, "send_memory_limit must be at least 1024 bytes"),
+            (send_memory_limit >= 2048, "send_memory_limit must be at least 2048 bytes"),
             (receive_memory_limit > 0, "receive_memory_limit must not be zero"),
             (!self.settings.operation_timeout.is_zero(), "operation_timeout must not be zero"),
             (!self.connection.keep_alive.is_zero(), "keep_alive must not be zero"),

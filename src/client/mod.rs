@@ -13,6 +13,7 @@ use tokio::sync::watch;
 pub use self::builder::ClientBuilder;
 use crate::cluster::ClusterBuilder;
 use crate::context::Context;
+use crate::producer::ProducerBuilder;
 use crate::{Error, ErrorKind, Result};
 
 /// Connections to one cluster, and the threads that serve them.
@@ -59,6 +60,11 @@ impl Client {
     /// | NATS | `checkout` | the subject `pulsix.hosts.checkout` |
     pub fn cluster(&self, name: impl Into<String>) -> ClusterBuilder {
         ClusterBuilder::new(self.context.clone(), name.into())
+    }
+
+    /// Starts to configure a producer for `topic`.
+    pub fn producer(&self, topic: impl Into<String>) -> ProducerBuilder {
+        ProducerBuilder::new(self.context.clone(), topic.into())
     }
 
     /// Closes every handle of this client at once, each within its own close timeout, and then the connections.

@@ -33,8 +33,12 @@ pub(super) async fn connect(url: ServiceUrl, settings: ConnectionSettings) -> Re
 }
 
 #[cfg(feature = "testing")]
-pub(super) async fn connect_embedded(_settings: ConnectionSettings) -> Result<Arc<dyn Backend>> {
-    Err(crate::Error::unsupported("this backend is not built yet"))
+pub(super) async fn connect_embedded(settings: ConnectionSettings) -> Result<Arc<dyn Backend>> {
+    let broker = crate::testing::Broker::start().await.map_err(|cause| {
+        crate::Error::new(crate::ErrorKind::Connection, "cannot start the embedded broker").caused_by(cause)
+    })?;
+    let pulsar = Pulsar::connect(broker.url().parse()?, settings).await?;
+    Ok(Arc::new(Pulsar { _embedded: Some(Box::new(broker)), ..pulsar }))
 }
 
 impl Pulsar {

@@ -1,0 +1,126 @@
+//! A send's way in: encode, route, measure, find room, and only then accept.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::time::{Instant, SystemTime};
+
+use super::mailbox::Mailbox;
+use super::outcome::SendError;
+use super::partitions::Partitions;
+use super::receipt::Receipt;
+use super::semaphore::{NoRoom, Room};
+use super::send_lane::BATCH_OVERHEAD;
+use crate::backend::producer::{Measure, Outgoing};
+use crate::message::{Envelope, Extras};
+use crate::schema::Schema;
+use crate::{Error, ErrorKind, Message, Result};
+
+/// A message that has its partition and its size, and holds no room yet.
+pub(super) struct Prepared<'a> {
+    mailbox: &'a Mailbox,
+    payload: Option<Cow<'a, [u8]>>,
+    envelope: &'a Envelope,
+    measure: Measure,
+}
+
+impl<'a> Prepared<'a> {
+    #[inline]
+    pub fn new<T: 'static>(
+        partitions: &'a Partitions,
+        schema: &dyn Schema<T>,
+        Message { value, envelope }: &'a Message<T>,
+    ) -> Result<Self, SendError> {
+        let unrouted = |error: Error| SendError::not_stored(error.on_topic(&partitions.topic), None);
+        let unencoded = |cause| unrouted(Error::new(ErrorKind::Schema, "the value cannot be encoded").caused_by(cause));
+        let payload = value.as_ref().map(|value| schema.encode(value)).transpose().map_err(unencoded)?;
+        envelope.extras.as_deref().map_or(Ok(()), check).map_err(unrouted)?;
+
+        let message = Outgoing { payload: payload.as_deref(), envelope };
+        let mailbox = partitions.router.route(message).map_err(unrouted)?;
+        let measure = mailbox.destination.measure(message).map_err(|error| refused(mailbox, error))?;
+        let limit = mailbox.semaphore.memory().budget().limit();
+        if measure.bytes + BATCH_OVERHEAD > limit {
+            return Err(refused(mailbox, beyond_memory_limit(measure.bytes, limit)));
+        }
+        Ok(Self { mailbox, payload, envelope, measure })
+    }
+
+    #[inline]
+    pub fn try_room(&self) -> Result<Option<Room<'a>>, SendError> {
+        match self.mailbox.semaphore.try_acquire(self.bytes()) {
+            Ok(room) => return Ok(Some(room)),
+            Err(NoRoom::Closed) => return Err(refused(self.mailbox, self.mailbox.refusal())),
+            Err(NoRoom::Memory) => self.mailbox.hurry(),
+            Err(NoRoom::Permits) => {}
+        }
+        Ok(None)
+    }
+
+    pub async fn wait_for_room(&self, partitions: &Partitions) -> Result<Room<'a>, SendError> {
+        let (mailbox, limit) = (self.mailbox, partitions.settings.send_timeout);
+        let room = mailbox.semaphore.acquire(self.bytes(), || mailbox.hurry());
+        let error = match partitions.context.runtime.timeout(limit, room).await {
+            Some(Some(room)) => return Ok(room),
+            Some(None) => mailbox.refusal(),
+            None => {
+                let has_memory = mailbox.semaphore.memory().has_room_for(self.bytes());
+                let setting = if has_memory { "max_pending_messages" } else { "send_memory_limit" };
+                let message = format!("{setting} left no room within send_timeout ({limit:?})");
+                mailbox.status().trouble.into_iter().fold(Error::new(ErrorKind::Timeout, message), Error::caused_by)
+            }
+        };
+        Err(refused(mailbox, error))
+    }
+
+    #[inline]
+    pub fn accept(&self, room: Room<'_>) -> Result<Receipt, SendError> {
+        let message = Outgoing { payload: self.payload.as_deref(), envelope: self.envelope };
+        self.mailbox.send(room, message, self.measure, Instant::now).map_err(|error| refused(self.mailbox, error))
+    }
+
+    #[inline]
+    fn bytes(&self) -> usize {
+        self.measure.bytes + BATCH_OVERHEAD
+    }
+}
+
+fn check(extras: &Extras) -> Result<()> {
+    Error::check_settings([
+        (extras.sequence_id.is_none_or(|id| i64::try_from(id).is_ok()), "a sequence id must be below 2^63"),
+        (extras.event_time.is_none_or(|time| time >= SystemTime::UNIX_EPOCH), "an event time must not be before 1970"),
+    ])
+}
+
+#[cold]
+fn beyond_memory_limit(bytes: usize, limit: usize) -> Error {
+    let message = format!("a message of about {bytes} bytes and its overhead exceed send_memory_limit ({limit})");
+    Error::new(ErrorKind::TooLarge, message)
+}
+
+#[cold]
+fn refused(mailbox: &Mailbox, error: Error) -> SendError {
+    SendError::not_stored(error.on_topic(&mailbox.ledger.name), mailbox.ledger.partition)
+}
+
+/// Room for one message, from [`Producer::reserve`](super::Producer::reserve). Dropping it gives the room back.
+#[must_use = "the message is not sent until `enqueue` is called"]
+pub struct Permit<'a> {
+    pub(super) send: Prepared<'a>,
+    pub(super) room: Room<'a>,
+}
+
+impl Permit<'_> {
+    /// Queues the message for which the room was reserved. It never waits.
+    ///
+    /// # Errors
+    /// The producer was closed meanwhile, or the message is too large even when compressed. It is then not stored.
+    pub fn enqueue(self) -> Result<Receipt, SendError> {
+        self.send.accept(self.room)
+    }
+}
+
+impl fmt::Debug for Permit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").field("topic", &self.send.mailbox.ledger.name).finish_non_exhaustive()
+    }
+}

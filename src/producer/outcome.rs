@@ -1,0 +1,215 @@
+//! What becomes of a send, as the user is told.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::{Error, ErrorKind, Message, MessageId};
+
+/// What became of a send. Each accepted send gets exactly one, and it is true.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// The server confirmed it.
+    Stored,
+    /// Every attempt was unwritten or refused. Sending it again cannot duplicate it.
+    NotStored,
+    /// It was written, and no answer settled it. Sending it again may duplicate it.
+    MaybeStored,
+}
+
+/// `stored`, `not-stored` or `maybe-stored`.
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Stored => "stored",
+            Self::NotStored => "not-stored",
+            Self::MaybeStored => "maybe-stored",
+        })
+    }
+}
+
+/// The server's confirmation of a send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stored {
+    pub(super) partition: Option<u32>,
+    pub(super) id: Option<MessageId>,
+}
+
+impl Stored {
+    /// Where the message is, if the server said. It does not for a duplicate on Pulsar, on a non-persistent topic, or
+    /// in a JetStream fast batch.
+    pub fn id(&self) -> Option<MessageId> {
+        self.id
+    }
+
+    /// The partition, or `None` if the topic has no partitions.
+    pub fn partition(&self) -> Option<u32> {
+        self.partition
+    }
+}
+
+/// A send that is not known to be stored.
+#[derive(Debug, Clone)]
+pub struct SendError {
+    pub(super) error: Error,
+    pub(super) outcome: Outcome,
+    pub(super) partition: Option<u32>,
+}
+
+impl SendError {
+    pub(crate) fn not_stored(error: Error, partition: Option<u32>) -> Self {
+        Self { error, outcome: Outcome::NotStored, partition }
+    }
+
+    /// [`NotStored`](Outcome::NotStored) or [`MaybeStored`](Outcome::MaybeStored).
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// The partition, unless the topic has none or the send failed before it had one.
+    pub fn partition(&self) -> Option<u32> {
+        self.partition
+    }
+}
+
+impl fmt::Display for SendError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outcome = if self.outcome == Outcome::NotStored { "is not stored" } else { "may be stored" };
+        write!(f, "{} (the message {outcome})", self.error)
+    }
+}
+
+/// Why a flush or a close did not end with everything stored.
+#[derive(Debug, Clone)]
+pub struct FlushError {
+    pub(super) error: Error,
+    pub(super) not_stored: u64,
+    pub(super) maybe_stored: u64,
+}
+
+impl FlushError {
+    /// How many sends ended as [`Outcome::NotStored`].
+    pub fn not_stored(&self) -> u64 {
+        self.not_stored
+    }
+
+    /// How many sends ended as [`Outcome::MaybeStored`].
+    pub fn maybe_stored(&self) -> u64 {
+        self.maybe_stored
+    }
+}
+
+impl fmt::Display for FlushError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.not_stored, self.maybe_stored) {
+            (0, 0) => self.error.fmt(f),
+            (not, maybe) => write!(f, "{} ({not} messages not stored, {maybe} maybe stored)", self.error),
+        }
+    }
+}
+
+/// These errors are an [`Error`] and a little more.
+macro_rules! wraps_an_error {
+    ($($wrapper:ty),*) => {$(
+        impl $wrapper {
+            /// What went wrong.
+            pub fn kind(&self) -> ErrorKind {
+                self.error.kind()
+            }
+
+            /// Whether trying again may succeed. It says nothing about duplicates.
+            pub fn is_retryable(&self) -> bool {
+                self.error.is_retryable()
+            }
+
+            /// The cause.
+            pub fn error(&self) -> &Error {
+                &self.error
+            }
+        }
+
+        impl std::error::Error for $wrapper {
+            fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+                Some(&self.error)
+            }
+        }
+
+        /// Keeps the message, and has the original as its source.
+        impl From<$wrapper> for Error {
+            fn from(wrapper: $wrapper) -> Self {
+                let outcome = wrapper.to_string().split_off(wrapper.error.to_string().len());
+                wrapper.error.clone().wrapping(&outcome, wrapper)
+            }
+        }
+    )*};
+}
+wraps_an_error!(SendError, FlushError);
+
+/// Why [`try_enqueue`](super::Producer::try_enqueue) did not accept a message.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum TryEnqueueError<T = Bytes> {
+    /// There is no room just now. Here is the message back.
+    #[error("the producer is full: it has reached max_pending_messages or send_memory_limit")]
+    Full(Message<T>),
+    /// Waiting would not help: the producer is closed, or the message can never be sent.
+    #[error(transparent)]
+    Refused(SendError),
+}
+
+impl<T> TryEnqueueError<T> {
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Full(_) => ErrorKind::Full,
+            Self::Refused(error) => error.kind(),
+        }
+    }
+
+    /// Whether trying again may succeed.
+    pub fn is_retryable(&self) -> bool {
+        self.kind().is_retryable()
+    }
+}
+
+impl<T> fmt::Debug for TryEnqueueError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Full(_) => f.write_str("Full(..)"),
+            Self::Refused(error) => f.debug_tuple("Refused").field(error).finish(),
+        }
+    }
+}
+
+impl<T> From<TryEnqueueError<T>> for Error {
+    fn from(error: TryEnqueueError<T>) -> Self {
+        match error {
+            TryEnqueueError::Full(_) => Self::new(ErrorKind::Full, error.to_string()),
+            TryEnqueueError::Refused(error) => error.into(),
+        }
+    }
+}
+
+/// What [`on_outcome`](super::ProducerBuilder::on_outcome) learns about one send.
+#[derive(Debug, Clone)]
+pub struct SendReport {
+    pub(super) tag: u64,
+    pub(super) result: Result<Stored, SendError>,
+}
+
+impl SendReport {
+    /// The message's [tag](Message::tag), or 0.
+    pub fn tag(&self) -> u64 {
+        self.tag
+    }
+
+    /// What became of the send.
+    pub fn outcome(&self) -> Outcome {
+        self.result.as_ref().map_or_else(SendError::outcome, |_| Outcome::Stored)
+    }
+
+    /// What the send's [`Receipt`](super::Receipt) gives.
+    pub fn result(&self) -> Result<&Stored, &SendError> {
+        self.result.as_ref()
+    }
+}

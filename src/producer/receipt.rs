@@ -1,0 +1,112 @@
+//! Receipts. All those of one batch share one [`Ticket`], so a send allocates nothing for its own.
+
+use std::fmt;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::outcome::{SendError, Stored};
+
+/// The result of some messages of a batch. An id in it is that of the first.
+pub(super) type Verdict = Result<Stored, SendError>;
+
+/// The result of the message that is `offset` places after the first.
+pub(super) fn verdict_at(verdict: &Verdict, offset: u32) -> Verdict {
+    let mut verdict = verdict.clone();
+    if let Ok(Stored { id: Some(id), .. }) = &mut verdict {
+        id.index = id.index.map(|first| first + offset);
+    }
+    verdict
+}
+
+/// The outcomes of one batch, as far as they are known.
+#[derive(Default)]
+pub(super) struct Ticket(Mutex<Outcomes>);
+
+#[derive(Default)]
+struct Outcomes {
+    /// Sorted, and without overlap.
+    known: SmallVec<[(Range<u32>, Verdict); 1]>,
+    /// The place in the batch, and who waits for it. Each receipt has at most one slot.
+    waiting: SmallVec<[(u32, Option<Waker>); 1]>,
+}
+
+impl Ticket {
+    pub fn settle(&self, messages: Range<u32>, verdict: Verdict) {
+        let mut outcomes = self.0.lock();
+        let waiting = outcomes.waiting.iter_mut().filter(|(index, _)| messages.contains(index));
+        let wakers: SmallVec<[Waker; 4]> = waiting.filter_map(|(_, waker)| waker.take()).collect();
+        let place = outcomes.known.partition_point(|(known, _)| known.start < messages.start);
+        outcomes.known.insert(place, (messages, verdict));
+        drop(outcomes);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Outcomes {
+    #[inline]
+    fn get(&self, index: u32) -> Option<Verdict> {
+        let (messages, verdict) = self.known.get(self.known.partition_point(|(known, _)| known.end <= index))?;
+        Some(verdict_at(verdict, index.checked_sub(messages.start)?))
+    }
+}
+
+/// The outcome of an accepted send, to be awaited.
+///
+/// It is cheap, holds no payload, and outlives its producer. It always completes, at the latest when the send or close
+/// timeout is up.
+///
+/// # Cancel safety
+/// Dropping it does not recall the send. A failure is still counted by the next flush or close.
+pub struct Receipt {
+    ticket: Arc<Ticket>,
+    index: u32,
+    /// Its place in `Outcomes::waiting`, or `NO_SLOT`.
+    slot: u32,
+}
+
+const NO_SLOT: u32 = u32::MAX;
+
+impl Receipt {
+    #[inline]
+    pub(super) fn new(ticket: Arc<Ticket>, index: u32) -> Self {
+        Self { ticket, index, slot: NO_SLOT }
+    }
+
+    /// The result if it is known by now, without waiting.
+    #[inline]
+    pub fn try_result(&self) -> Option<Result<Stored, SendError>> {
+        self.ticket.0.lock().get(self.index)
+    }
+}
+
+impl Future for Receipt {
+    type Output = Result<Stored, SendError>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { ticket, index, slot } = self.get_mut();
+        let mut outcomes = ticket.0.lock();
+        if let Some(verdict) = outcomes.get(*index) {
+            return Poll::Ready(verdict);
+        }
+        match outcomes.waiting.get_mut(*slot as usize) {
+            Some((_, Some(waker))) => waker.clone_from(cx.waker()),
+            _ => {
+                *slot = outcomes.waiting.len() as u32;
+                outcomes.waiting.push((*index, Some(cx.waker().clone())));
+            }
+        }
+        Poll::Pending
+    }
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Receipt").field(&self.try_result()).finish()
+    }
+}

@@ -1,0 +1,242 @@
+//! The batches that await an outcome, in order, and what may truthfully be said of each. Pure.
+
+use std::collections::VecDeque;
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Action;
+use crate::backend::producer::{Answer, Batch};
+use crate::producer::outcome::Stored;
+use crate::producer::promise::{Promise, Tally};
+use crate::producer::send_lane::Finished;
+use crate::{Error, ErrorKind};
+
+#[derive(Default)]
+pub(super) struct Pending {
+    /// Serials count up from `first_serial`. A settled batch stays until it reaches the front, so that `passed` grows
+    /// in the order of acceptance, which is what a flush reports on.
+    entries: VecDeque<Entry>,
+    first_serial: u64,
+    /// The outcomes of all batches before `first_serial`.
+    passed: Tally,
+    /// Batches whose attempt on this link ended in an error.
+    to_resend: Vec<u64>,
+    /// The span of the user's sequence ids that have failed.
+    failed_ids: Option<RangeInclusive<u64>>,
+    /// The first failure that [`Self::take_failure`] has not given out.
+    failure: Option<Error>,
+}
+
+struct Entry {
+    promise: Promise,
+    /// `None` once every message has its outcome.
+    batch: Option<Arc<Batch>>,
+    accepted_at: Instant,
+    /// The messages before this may have been stored over an earlier link.
+    in_doubt: u32,
+    /// The messages before this were written over the present link, as of the last recall.
+    written: u32,
+    /// The error that ended the attempt on the present link.
+    error: Option<Error>,
+    first_write: Option<Ending>,
+}
+
+/// How an attempt ended that reached the socket.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Unanswered,
+    Error,
+}
+
+impl Entry {
+    /// From now on no more of it goes to the socket.
+    fn recall(&mut self) {
+        self.written = self.written.max(self.batch.as_ref().map_or(0, |batch| batch.recall()));
+    }
+
+    fn write(&mut self, actions: &mut VecDeque<Action>) {
+        if let Some(batch) = &self.batch {
+            self.promise.exposed = true;
+            actions.push_back(Action::Write(batch.write(self.promise.owed().clone())));
+        }
+    }
+}
+
+impl Pending {
+    pub fn push(&mut self, Finished { promise, batch, accepted_at }: Finished) {
+        let batch = Some(batch);
+        self.entries.push_back(Entry {
+            promise,
+            batch,
+            accepted_at,
+            in_doubt: 0,
+            written: 0,
+            error: None,
+            first_write: None,
+        });
+    }
+
+    pub fn write_last(&mut self, actions: &mut VecDeque<Action>) {
+        self.entries.back_mut().into_iter().for_each(|entry| entry.write(actions));
+    }
+
+    /// The link is lost.
+    pub fn recall_all(&mut self) {
+        self.entries.iter_mut().for_each(Entry::recall);
+    }
+
+    /// A new link has opened: everything goes out again, unchanged and in order.
+    pub fn resend_all(&mut self, actions: &mut VecDeque<Action>) {
+        self.to_resend.clear();
+        for entry in &mut self.entries {
+            let ending = if entry.error.take().is_some() { Ending::Error } else { Ending::Unanswered };
+            if entry.written > 0 {
+                entry.in_doubt = entry.in_doubt.max(std::mem::take(&mut entry.written));
+                entry.first_write.get_or_insert(ending);
+            }
+            entry.write(actions);
+        }
+    }
+
+    pub fn answer(&mut self, serial: u64, messages: Range<u32>, answer: Answer, actions: &mut VecDeque<Action>) {
+        let Some(index) = self.index_of(serial) else { return };
+        let entry = &mut self.entries[index];
+        let Some(batch) = &entry.batch else { return };
+        let (info, in_doubt) = (&batch.info, entry.in_doubt);
+        let id = match answer {
+            Answer::Stored(id) => id,
+            Answer::BelowHighMark => {
+                // The mark also passes ids that were never stored, when a later batch is.
+                let has_failed = |failed: &RangeInclusive<u64>| {
+                    *failed.start() <= info.last_sequence && info.first_sequence <= *failed.end()
+                };
+                let is_replay = info.user_sequenced && !self.failed_ids.as_ref().is_some_and(has_failed);
+                if !is_replay && entry.first_write != Some(Ending::Unanswered) {
+                    let in_doubt = if info.user_sequenced { info.count } else { in_doubt };
+                    let why = "the broker dropped it because a higher sequence id is stored under this producer's name";
+                    return self.fail(index, messages, in_doubt, &Error::new(ErrorKind::Rejected, why));
+                }
+                None
+            }
+            Answer::Refused(error) => return self.fail(index, messages, in_doubt, &error),
+            Answer::Failed(error) => {
+                entry.error = Some(error);
+                return self.to_resend.push(serial);
+            }
+        };
+
+        if messages.end >= info.count {
+            entry.promise.ledger().note_stored(info.last_sequence);
+        }
+        if entry.promise.owed()[..] == [messages.clone()] {
+            // Before the receipts, so that whoever has seen an outcome finds the memory free.
+            entry.batch = None;
+        }
+        entry.promise.settle(messages, &Ok(Stored { partition: entry.promise.ledger().partition, id }));
+        if entry.promise.owed().is_empty() {
+            entry.batch = None;
+        }
+        // A batch that failed cannot be sent again behind one that is stored.
+        for earlier in self.to_resend.extract_if(.., |earlier| *earlier < serial).collect::<Vec<_>>() {
+            let Some(index) = self.index_of(earlier) else { continue };
+            if let Some(error) = self.entries[index].error.take() {
+                self.give_up(index, &error, actions);
+            }
+        }
+    }
+
+    /// Fails the batches that were accepted at or before `cutoff`, with the error that `why` makes from their own.
+    pub fn expire(&mut self, cutoff: Instant, why: impl Fn(Option<&Error>) -> Error, actions: &mut VecDeque<Action>) {
+        let expired = self.entries.iter().take_while(|entry| entry.accepted_at <= cutoff).count();
+        let mut common = None;
+        for index in 0..expired {
+            let own = self.entries[index].error.as_ref().map(|error| why(Some(error)));
+            self.give_up(index, own.as_ref().unwrap_or_else(|| common.get_or_insert_with(|| why(None))), actions);
+        }
+    }
+
+    pub fn fail_all(&mut self, error: &Error, actions: &mut VecDeque<Action>) {
+        (0..self.entries.len()).for_each(|index| self.give_up(index, error, actions));
+    }
+
+    pub fn fail_last(&mut self, error: &Error, actions: &mut VecDeque<Action>) {
+        if let Some(last) = self.entries.len().checked_sub(1) {
+            self.give_up(last, error, actions);
+        }
+    }
+
+    /// Fails what the present link has not written. The rest goes on waiting for its answer.
+    pub fn fail_unwritten(&mut self, error: &Error, actions: &mut VecDeque<Action>) {
+        // From the back, since a socket on another thread works from the front and must not leave a gap.
+        self.entries.iter_mut().rev().for_each(Entry::recall);
+        for index in 0..self.entries.len() {
+            match self.entries[index] {
+                Entry { written: 0, .. } => self.give_up(index, error, actions),
+                Entry { written, in_doubt, .. } => self.fail(index, written..u32::MAX, in_doubt, error),
+            }
+        }
+    }
+
+    /// Moves past the first batch if all its messages have their outcome.
+    pub fn pass_first(&mut self) -> bool {
+        let Some(entry) = self.entries.pop_front_if(|entry| entry.batch.is_none()) else { return false };
+        self.passed.add(&entry.promise.tally);
+        self.first_serial += 1;
+        true
+    }
+
+    pub fn take_failure(&mut self) -> Option<Error> {
+        self.failure.take()
+    }
+
+    /// Every batch before this one has its outcomes, and they are counted in [`Self::passed`].
+    pub fn first_serial(&self) -> u64 {
+        self.first_serial
+    }
+
+    pub fn passed(&self) -> &Tally {
+        &self.passed
+    }
+
+    pub fn oldest(&self) -> Option<Instant> {
+        self.entries.front().map(|entry| entry.accepted_at)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    fn index_of(&self, serial: u64) -> Option<usize> {
+        usize::try_from(serial.checked_sub(self.first_serial)?).ok().filter(|&index| index < self.entries.len())
+    }
+
+    /// Fails a batch without waiting for its answer.
+    fn give_up(&mut self, index: usize, error: &Error, actions: &mut VecDeque<Action>) {
+        let entry = &mut self.entries[index];
+        if entry.batch.is_some() && entry.promise.exposed {
+            actions.push_back(Action::Abandon(self.first_serial + index as u64));
+        }
+        entry.recall();
+        let in_doubt = entry.in_doubt.max(entry.written);
+        self.fail(index, 0..u32::MAX, in_doubt, error);
+    }
+
+    fn fail(&mut self, index: usize, messages: Range<u32>, in_doubt: u32, error: &Error) {
+        let entry = &mut self.entries[index];
+        let Some(batch) = &entry.batch else { return };
+        let (first, last) = (batch.info.first_sequence, batch.info.last_sequence);
+        let (user_sequenced, failures) = (batch.info.user_sequenced, entry.promise.tally.failures());
+        if entry.promise.owed().iter().all(|owed| messages.start <= owed.start && owed.end <= messages.end) {
+            entry.batch = None;
+        }
+        entry.promise.fail(messages, in_doubt, error);
+        if entry.promise.tally.failures() > failures {
+            self.failure.get_or_insert_with(|| error.clone());
+            if user_sequenced {
+                let known = self.failed_ids.take().unwrap_or(first..=last);
+                self.failed_ids = Some(first.min(*known.start())..=last.max(*known.end()));
+            }
+        }
+    }
+}
