@@ -45,6 +45,7 @@ macro_rules! contract_tests {
 }
 
 mod client;
+mod cluster;
 mod server;
 
 use server::Server;

@@ -1,0 +1,6 @@
+//! The client against the embedded broker's faults.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cluster;
