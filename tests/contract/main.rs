@@ -22,6 +22,9 @@ macro_rules! contract_tests {
         $(, jetstream: [$($jetstream:ident),* $(,)?])?
         $(,)?
     ) => {
+        mod embedded {
+            contract_tests!(@each Embedded [] $($all)* $($($pulsar)*)?);
+        }
         mod pulsar {
             contract_tests!(@each Pulsar [ignore = "needs a real Pulsar: tests/servers/run"] $($all)* $($($pulsar)*)?);
         }

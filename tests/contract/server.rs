@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use pulsix::Client;
+use pulsix::testing::Broker;
 
 use crate::support::{self, NatsAdmin, PulsarAdmin, unique, within};
 
@@ -11,6 +12,7 @@ const TEST_LIMIT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
+    Embedded,
     Pulsar,
     Nats,
     NatsOld,
@@ -32,6 +34,7 @@ pub struct Server {
 
 #[derive(Clone)]
 enum Admin {
+    Embedded(Broker),
     Pulsar(PulsarAdmin),
     Nats(NatsAdmin),
 }
@@ -40,6 +43,10 @@ impl Server {
     async fn start(backend: Backend) -> Self {
         let nats = |url: String| Self { admin: Admin::Nats(NatsAdmin::new(&url)), url };
         match backend {
+            Backend::Embedded => {
+                let broker = Broker::start().await.unwrap();
+                Self { url: broker.url().to_owned(), admin: Admin::Embedded(broker) }
+            }
             Backend::Pulsar => Self { url: support::pulsar_url(), admin: Admin::Pulsar(support::pulsar_admin()) },
             Backend::Nats => nats(support::nats_url()),
             Backend::NatsOld => nats(support::nats_old_url()),
@@ -59,6 +66,7 @@ impl Server {
     pub async fn topic(&self) -> String {
         let topic = unique("contract");
         match &self.admin {
+            Admin::Embedded(broker) => broker.create_topic(&topic, 0).unwrap(),
             Admin::Pulsar(admin) => admin.create_topic(&topic).await,
             Admin::Nats(admin) => admin.create_topic(&topic).await,
         }
@@ -69,6 +77,7 @@ impl Server {
     pub async fn partitioned_topic(&self, partitions: u32) -> String {
         let topic = unique("contract");
         match &self.admin {
+            Admin::Embedded(broker) => broker.create_topic(&topic, partitions).unwrap(),
             Admin::Pulsar(admin) => admin.create_partitioned_topic(&topic, partitions).await,
             Admin::Nats(admin) => admin.create_partitioned_topic(&topic, partitions).await,
         }
@@ -78,6 +87,11 @@ impl Server {
     /// Raises the number of partitions of `topic` to `total`.
     pub async fn grow_partitions(&self, topic: &str, total: u32) {
         match &self.admin {
+            Admin::Embedded(broker) => {
+                let prefix = format!("/{topic}-partition-");
+                let present = broker.topics().iter().filter(|name| name.contains(&prefix)).count();
+                broker.add_partitions(topic, total - present as u32).unwrap();
+            }
             Admin::Pulsar(admin) => admin.grow_partitions(topic, total).await,
             Admin::Nats(admin) => admin.grow_partitions(topic, total).await,
         }
