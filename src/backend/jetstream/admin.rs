@@ -53,6 +53,10 @@ impl Admin {
         self.session.lock().take();
     }
 
+    pub fn operation_timeout(&self) -> Duration {
+        self.hosts.settings.operation_timeout
+    }
+
     /// The major and minor version of one of the servers.
     pub async fn server_version(&self) -> Result<(u32, u32)> {
         let version = self.session().await?.client.server_info().version;
@@ -77,7 +81,7 @@ impl Admin {
     pub async fn try_call<T: DeserializeOwned>(&self, subject: &str, body: &Value) -> Result<Result<T, ApiError>> {
         let subject = format!("$JS.API.{subject}");
         let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
-        let limit = self.hosts.settings.operation_timeout;
+        let limit = self.operation_timeout();
         let answer = tokio::time::timeout(limit, self.insist(&subject, body)).await.unwrap_or_else(|_| {
             Err(Error::new(ErrorKind::Timeout, format!("{subject} got no answer within {limit:?} (operation_timeout)")))
         });

@@ -9,6 +9,7 @@ use crate::{Error, ErrorKind, Result};
 pub mod code {
     pub const ACCOUNT_FULL: u64 = 10002;
     pub const NO_PEERS: u64 = 10005;
+    pub const CONSUMER_NAME_TAKEN: u64 = 10013;
     pub const CONSUMER_NOT_FOUND: u64 = 10014;
     pub const SERVER_FULL: u64 = 10023;
     pub const TOO_MANY_CONSUMERS: u64 = 10026;
@@ -17,11 +18,15 @@ pub mod code {
     pub const MESSAGE_TOO_LARGE: u64 = 10054;
     pub const STREAM_NAME_TAKEN: u64 = 10058;
     pub const STREAM_NOT_FOUND: u64 = 10059;
+    pub const WRONG_LAST_SEQUENCE: [u64; 2] = [10071, 10164];
     pub const NOT_ENABLED: u64 = 10076;
     pub const STORE_FAILED: u64 = 10077;
     pub const HEADERS_TOO_LARGE: u64 = 10097;
     pub const SEALED: u64 = 10109;
+    pub const MAX_ACK_PENDING_TOO_HIGH: u64 = 10121;
+    pub const CONSUMER_EXISTS: u64 = 10148;
     pub const DUPLICATE_IN_PROCESS: u64 = 10158;
+    pub const CANNOT_RESET: u64 = 10204;
     pub const BATCHES_DISABLED: u64 = 10205;
     pub const UNKNOWN_BATCH: u64 = 10208;
 }
@@ -121,6 +126,7 @@ pub struct Found {
 #[serde(default)]
 pub struct StoredMessage {
     pub seq: u64,
-    /// The header block, in base64.
+    /// The header block and the payload, in base64.
     pub hdrs: String,
+    pub data: String,
 }

@@ -1,6 +1,6 @@
 //! How a topic maps to a stream and its subjects. This is a stored format: `docs/backends.md` has version 1.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -156,9 +156,45 @@ async fn stream_with(admin: &Admin, subject: &str) -> Result<Option<StreamConfig
     }
 }
 
-pub fn count_partitions(topic: &str, subjects: &[String]) -> u32 {
+fn count_partitions(topic: &str, subjects: &[String]) -> u32 {
     let subjects: HashSet<_> = subjects.iter().collect();
     (0..u32::MAX).take_while(|partition| subjects.contains(&format!("{topic}.{partition}"))).count() as u32
+}
+
+/// Every topic that a stream lists by name.
+pub async fn list_topics(admin: &Admin) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Page {
+        total: usize,
+        streams: Option<Vec<StreamInfo>>,
+        /// Those whose leader did not answer.
+        missing: Option<Vec<String>>,
+    }
+    let (mut topics, mut offset) = (BTreeSet::new(), 0);
+    loop {
+        let page: Page = admin.call("STREAM.LIST", &json!({"offset": offset})).await?;
+        if let Some([name, ..]) = page.missing.as_deref() {
+            return Err(Error::new(ErrorKind::Unavailable, format!("the stream {name} has no leader")));
+        }
+        let streams = page.streams.unwrap_or_default();
+        topics.extend(streams.iter().flat_map(|stream| topics_of(&stream.config.subjects)));
+        offset += streams.len();
+        if streams.is_empty() || offset >= page.total {
+            return Ok(topics.into_iter().collect());
+        }
+    }
+}
+
+fn topics_of(subjects: &[String]) -> BTreeSet<String> {
+    let is_topic = |subject: &&String| !names::has_wildcard(subject) && !subject.starts_with('$');
+    let mut topics: BTreeSet<_> = subjects.iter().filter(is_topic).cloned().collect();
+    for topic in subjects.iter().filter(is_topic).filter_map(|subject| subject.strip_suffix(".0")) {
+        if topics.insert(topic.to_owned()) {
+            (0..count_partitions(topic, subjects))
+                .for_each(|partition| drop(topics.remove(&format!("{topic}.{partition}"))));
+        }
+    }
+    topics
 }
 
 async fn create(admin: &Admin, topic: &str, Creation { partitions, replicas }: Creation) -> Result<()> {
@@ -189,5 +225,11 @@ mod tests {
     fn partitions_are_the_numbered_subjects_from_zero_without_a_gap() {
         let subjects = ["a.1", "a.0", "a.3", "a.02", "b.2", "a.*"].map(String::from);
         assert_eq!((count_partitions("a", &subjects), count_partitions("b", &subjects)), (2, 0));
+    }
+
+    #[test]
+    fn a_stream_lists_its_plain_subjects_and_each_partitioned_topic_once() {
+        let subjects = ["a.0", "a.1", "a.delayed.*", "b", "c.7", "$KV.x"].map(String::from);
+        assert_eq!(Vec::from_iter(topics_of(&subjects)), ["a", "b", "c.7"]);
     }
 }

@@ -7,6 +7,7 @@ mod admin;
 mod api;
 mod broadcast;
 mod connection;
+mod consumer;
 mod layout;
 mod names;
 mod producer;
@@ -19,6 +20,7 @@ use futures_util::future::BoxFuture;
 
 use self::admin::Admin;
 use self::connection::{Hosts, Pool};
+use super::consumer::ConsumerSpec;
 use super::producer::ProducerSpec;
 use super::{Backend, ConnectionSettings, ServiceUrl};
 use crate::Result;
@@ -36,6 +38,10 @@ pub(super) async fn connect(url: ServiceUrl, settings: ConnectionSettings) -> Re
 impl Backend for JetStream {
     fn producer(self: Arc<Self>, spec: ProducerSpec) -> Result<Arc<dyn super::producer::Topic>> {
         Ok(Arc::new(producer::Topic::new(self, spec)?))
+    }
+
+    fn consumer(self: Arc<Self>, spec: ConsumerSpec) -> Result<Arc<dyn super::consumer::Subscription>> {
+        Ok(Arc::new(consumer::Subscription::new(self, spec)?))
     }
 
     fn broadcast(self: Arc<Self>, group: &str) -> Result<Arc<dyn super::broadcast::Channel>> {

@@ -1,5 +1,7 @@
 //! Options that only NATS JetStream has. Setting one on another backend is an error when the handle is built.
 
+use std::time::Duration;
+
 /// What [`ProducerBuilder::jetstream`](crate::producer::ProducerBuilder::jetstream) sets.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
@@ -50,13 +52,20 @@ impl ProducerOptions {
 #[must_use]
 pub struct ConsumerOptions {
     pub(crate) max_ack_pending: Option<u32>,
+    pub(crate) inactive_threshold: Option<Duration>,
 }
 
 impl ConsumerOptions {
-    /// Sets how many messages of a partition may be unacked before the server stops delivering. It applies when the
-    /// subscription is created.
+    /// Sets how many messages of a partition may be unacked before the server stops delivering. A new subscription
+    /// has 50,000.
     pub fn max_ack_pending(mut self, messages: u32) -> Self {
         self.max_ack_pending = Some(messages);
+        self
+    }
+
+    /// Has the server delete the subscription once it has gone unused for that long. By default it stays.
+    pub fn inactive_threshold(mut self, time: Duration) -> Self {
+        self.inactive_threshold = Some(time);
         self
     }
 }

@@ -69,6 +69,13 @@ impl Message {
         self.frame
     }
 
+    /// The reply subject, the header block and the payload.
+    #[inline]
+    pub fn into_parts(self) -> (Bytes, Bytes, Bytes) {
+        let slice = |Span(start, end)| self.frame.slice(start as usize..end as usize);
+        (slice(self.reply), slice(self.headers), self.into_payload())
+    }
+
     /// A stored message can have a status too, so check first that it is not one.
     pub fn status(&self) -> Option<Status<'_>> {
         let rest = self.headers().strip_prefix(b"NATS/1.0 ")?;

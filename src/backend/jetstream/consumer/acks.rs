@@ -1,0 +1,119 @@
+//! Acks and nacks on their way to the server, and what a member of a shared subscription still owes it.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use super::delivery::Stamp;
+use super::target::{Target, nanos};
+use crate::backend::consumer::{Ack, Event, Ticket};
+use crate::backend::jetstream::wire::Message;
+use crate::backend::jetstream::wire::render::{self, Publish};
+use crate::{Error, ErrorKind};
+
+/// A leader that dies takes the answers with it. Sending acks again does no harm.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// After a refusal, so that sending again is no busy loop.
+const PAUSE: Duration = Duration::from_millis(200);
+const MOST_OWED: usize = 1 << 17;
+
+#[derive(Default)]
+pub struct Acks {
+    /// The groups that have no answer, each with the time at which it has failed.
+    unanswered: VecDeque<(u64, Instant)>,
+    /// The server does not answer the ack of a delivery from before a seek.
+    was_ignored: bool,
+    /// The consumer sequences of unsettled deliveries, by stream sequence.
+    owed: HashMap<u64, u64>,
+}
+
+/// Adds one publish to a ticket's ack subject.
+#[inline]
+pub fn signal(out: &mut Vec<u8>, ticket: &Ticket, reply: &str, body: &[u8]) {
+    render::all(out, &[render::verb(0), &ticket.token]);
+    if !reply.is_empty() {
+        render::all(out, &[b" ", reply.as_bytes()]);
+    }
+    render::content(out, 0, |_| {}, body);
+}
+
+impl Acks {
+    /// Remembers a delivery, to hand it back should the link close before it is settled.
+    #[inline]
+    pub fn owe(&mut self, stamp: Stamp) {
+        if self.owed.len() >= MOST_OWED {
+            // Such old ones have passed their deadline, and gone to other members.
+            self.owed.retain(|_, sequence| stamp.consumer_sequence.abs_diff(*sequence) < MOST_OWED as u64 / 2);
+        }
+        self.owed.insert(stamp.stream_sequence, stamp.consumer_sequence);
+    }
+
+    /// The server handles acks in order, so only the last asks for an answer, at `reply`.
+    pub fn ack(&mut self, out: &mut Vec<u8>, target: &Target, acks: &[Ack], reply: &str) {
+        for (index, ack) in acks.iter().enumerate() {
+            let asks = index + 1 == acks.len() && !self.was_ignored;
+            signal(out, &ack.ticket, if asks { reply } else { "" }, if ack.terminated { b"+TERM" } else { b"" });
+            self.settle(&ack.ticket);
+        }
+        if self.was_ignored {
+            target.with_barrier(|barrier| Publish { reply, ..barrier }.render(out));
+        }
+    }
+
+    pub fn expect_answer(&mut self, serial: u64, now: Instant) {
+        self.unanswered.push_back((serial, now + PATIENCE));
+    }
+
+    pub fn nack(&mut self, out: &mut Vec<u8>, tickets: &[Ticket], delay: Duration) {
+        let body = if delay.is_zero() { "-NAK".to_owned() } else { format!(r#"-NAK {{"delay":{}}}"#, nanos(delay)) };
+        for ticket in tickets {
+            signal(out, ticket, "", body.as_bytes());
+            self.settle(ticket);
+        }
+    }
+
+    /// Nacks all that is owed, oldest first.
+    pub fn hand_back(&mut self, out: &mut Vec<u8>, target: &Target) {
+        let mut owed: Vec<_> = self.owed.drain().collect();
+        owed.sort_unstable();
+        for (stream_sequence, consumer_sequence) in owed {
+            Publish::new(&target.ack_subject(stream_sequence, consumer_sequence), b"-NAK").render(out);
+        }
+    }
+
+    #[inline]
+    fn settle(&mut self, ticket: &Ticket) {
+        if !self.owed.is_empty() {
+            self.owed.remove(&ticket.id.entry);
+        }
+    }
+
+    /// `None` if the group has been given up, or nobody took the ack.
+    pub fn on_answer(&mut self, serial: u64, answer: &Message, now: Instant) -> Option<Event> {
+        let index = self.unanswered.iter().position(|(waiting, _)| *waiting == serial)?;
+        if answer.status().is_some() {
+            self.unanswered[index].1 = now + PAUSE;
+            return None;
+        }
+        self.unanswered.remove(index);
+        self.was_ignored = false;
+        Some(Event::Acked { serial, result: Ok(()) })
+    }
+
+    pub fn has_unanswered(&self) -> bool {
+        !self.unanswered.is_empty()
+    }
+
+    pub fn expire(&mut self, now: Instant) -> Option<Event> {
+        let (serial, _) = self.unanswered.pop_front_if(|(_, deadline)| *deadline <= now)?;
+        self.was_ignored = true;
+        Some(Event::Acked { serial, result: Err(unconfirmed()) })
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.unanswered.front().map(|(_, deadline)| *deadline)
+    }
+}
+
+pub fn unconfirmed() -> Error {
+    Error::new(ErrorKind::Unavailable, "the server did not confirm the acks")
+}

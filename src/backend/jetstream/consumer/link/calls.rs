@@ -1,0 +1,168 @@
+//! What the actor asks of a link, and the ways in which a link ends.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use serde_json::json;
+
+use super::{Feed, Link};
+use crate::Result;
+use crate::backend::consumer::{self, Ack, Event, Pull, Start, Ticket};
+use crate::backend::jetstream::consumer::acks;
+use crate::backend::jetstream::consumer::delivery::Stamp;
+use crate::backend::jetstream::consumer::lease::Lease;
+use crate::backend::jetstream::consumer::pulls::Request;
+use crate::backend::{LinkError, Recovery};
+
+impl consumer::Link for Link {
+    fn grant(&mut self, messages: u32) {
+        self.pulls.grant(messages);
+        self.spend_credit(Instant::now());
+    }
+
+    fn pull(&mut self, pull: Pull) {
+        match self.feed {
+            Feed::Pulled => self.pulls.fetch(pull).iter().for_each(|request| self.send("MSG.NEXT", request)),
+            _ => self.pulls.put_off(pull, Instant::now()),
+        }
+    }
+
+    fn caught_up(&mut self) {
+        if let Feed::Pushed(push) = &mut self.feed {
+            push.answer_request();
+        }
+    }
+
+    fn ack(&mut self, serial: u64, acks: &[Ack]) {
+        let reply = format!("{}ack.{serial}", self.replies);
+        self.inbox.connection().control(|out| self.acks.ack(out, &self.target, acks, &reply));
+        self.acks.expect_answer(serial, Instant::now());
+    }
+
+    fn redeliver(&mut self, entries: &[Ticket], delay: Duration) {
+        self.inbox.connection().control(|out| self.acks.nack(out, entries, delay));
+    }
+
+    fn keep_alive(&mut self, entries: &[Ticket]) {
+        self.inbox.connection().control(|out| entries.iter().for_each(|ticket| acks::signal(out, ticket, "", b"+WPI")));
+    }
+
+    fn heartbeat_missed(&mut self) {
+        self.probe(Instant::now());
+    }
+
+    #[inline]
+    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
+        Poll::Ready(ready!(self.poll_next(cx)).unwrap_or_else(|error| {
+            let lost = LinkError::from(error);
+            if lost.recovery == Recovery::Retry {
+                self.pass_on();
+            }
+            Event::Lost(lost)
+        }))
+    }
+
+    fn has_more(&mut self) -> BoxFuture<'static, Result<bool>> {
+        let (source, position) = (self.source.clone(), self.reading.as_ref().map(|(_, position)| position.clone()));
+        Box::pin(async move {
+            let Some(position) = position else { return Ok(false) };
+            loop {
+                match source.get_message(json!({"seq": position.load(Relaxed)})).await? {
+                    // It has been delivered while the question was on its way.
+                    Some(found) if found < position.load(Relaxed) => {}
+                    found => return Ok(found.is_some()),
+                }
+            }
+        })
+    }
+
+    fn resume_from(&self) -> Start {
+        self.reading.as_ref().map_or(Start::Earliest, |(read, _)| Start::At(self.source.id(read.resume_from())))
+    }
+
+    fn seek(mut self: Box<Self>, start: Start) -> BoxFuture<'static, Result<()>> {
+        let (source, connection, target) = self.parts();
+        self.pass_on();
+        drop(self);
+        Box::pin(async move {
+            // Or the first messages from the new place would go to this link.
+            connection.round_trip().await?;
+            source.seek(&target, start).await
+        })
+    }
+
+    fn unsubscribe(mut self: Box<Self>) -> BoxFuture<'static, Result<()>> {
+        let (source, _, target) = self.parts();
+        let lease = self.lease.take();
+        drop(self);
+        Box::pin(async move {
+            let deleted = target.delete(source.admin()).await;
+            release(lease).await;
+            deleted
+        })
+    }
+
+    fn close(mut self: Box<Self>, unread: Vec<Ticket>) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            let handed_back = self.hand_back(&unread).await;
+            let lease = self.lease.take();
+            drop(self);
+            release(lease).await;
+            handed_back
+        })
+    }
+}
+
+impl Link {
+    /// Ends the link, but keeps the consumer's place for the next one.
+    fn pass_on(&mut self) {
+        self.is_open = false;
+        self.source.memory.lock().lease = self.lease.take();
+    }
+
+    /// Stops the deliveries, and waits until the server has handled all acks and has back what is not settled.
+    async fn hand_back(&mut self, unread: &[Ticket]) -> Result<()> {
+        let (source, connection, target) = self.parts();
+        self.feed = Feed::Pulled;
+        if self.reading.is_some() {
+            self.is_open = false;
+            self.reading = None;
+            // It expires in any case.
+            let _ = target.delete(source.admin()).await;
+            return Ok(());
+        }
+        // The next holder of a lease takes what is unacked by itself, and in order.
+        if source.spec().kind.is_shared() {
+            self.inbox.stop();
+            connection.round_trip().await?;
+            while let Poll::Ready(Ok(message)) = self.inbox.poll_next(&mut Context::from_waker(Waker::noop())) {
+                Stamp::of(message.reply()).into_iter().for_each(|stamp| self.acks.owe(stamp));
+            }
+            unread.iter().filter_map(|ticket| Stamp::of(&ticket.token)).for_each(|stamp| self.acks.owe(stamp));
+            connection.control(|out| self.acks.hand_back(out, &target));
+        }
+        match target.with_barrier(|barrier| connection.request(barrier)).await?.status() {
+            Some(_) if self.acks.has_unanswered() => Err(acks::unconfirmed()),
+            _ => Ok(()),
+        }
+    }
+}
+
+async fn release(lease: Option<Lease>) {
+    if let Some(lease) = lease {
+        lease.release().await;
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.inbox.stop();
+        if self.reading.is_some() {
+            self.send("DELETE", &Request { tag: "unheard".into(), body: String::new() });
+        } else if self.is_open {
+            self.inbox.connection().control(|out| self.acks.hand_back(out, &self.target));
+        }
+    }
+}
