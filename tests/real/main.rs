@@ -5,3 +5,4 @@
 mod support;
 
 mod harness;
+mod pulsar_producer;

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses a different part")]
 
+#[cfg(feature = "cli")]
+mod command;
 mod nats_admin;
 mod official;
 mod private;
@@ -11,8 +13,10 @@ mod pulsar_admin;
 mod shared;
 mod wait;
 
+#[cfg(feature = "cli")]
+pub use command::{Finished, Running, pulsix};
 pub use nats_admin::NatsAdmin;
-pub use official::Official;
+pub use official::{Official, json_lines};
 pub use private::{NatsCluster, NatsVersion, PrivateNats, PrivatePulsar};
 pub use process::{Process, free_port, free_ports, signal};
 pub use proxy::{Direction, Proxy};

@@ -36,7 +36,7 @@ impl Official {
         let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
 
         let mut stdin = child.stdin.take().unwrap();
-        let lines: String = input.iter().map(|record| format!("{record}\n")).collect();
+        let lines = json_lines(input);
         // A failed write means that the program has ended, and its own report says more.
         let feed = async move { stdin.write_all(lines.as_bytes()).await.ok() };
         let (_, output) = within(RUN_LIMIT, async { tokio::join!(feed, child.wait_with_output()) }).await;
@@ -64,4 +64,9 @@ impl Official {
         command.arg(repository_path("tests/interop").join(script)).kill_on_drop(true);
         command
     }
+}
+
+/// One line of JSON for each record.
+pub fn json_lines<'a>(records: impl IntoIterator<Item = &'a Value>) -> String {
+    records.into_iter().map(|record| format!("{record}\n")).collect()
 }

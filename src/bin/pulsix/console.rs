@@ -1,0 +1,64 @@
+//! Standard output and error. Unlike `println!`, nothing here panics when a pipe closes.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use tokio::io::AsyncWriteExt;
+
+/// Prints one line of data, at once.
+pub fn print(line: impl Display) -> Result<(), OutputError> {
+    let mut stdout = io::stdout().lock();
+    writeln!(stdout, "{line}").and_then(|()| stdout.flush()).map_err(OutputError)
+}
+
+/// Writes many lines of data at once, without holding up other tasks while the reader is slow.
+pub async fn write(lines: &[u8]) -> Result<(), OutputError> {
+    let mut stdout = tokio::io::stdout();
+    stdout.write_all(lines).await.map_err(OutputError)?;
+    stdout.flush().await.map_err(OutputError)
+}
+
+/// Prints a line for the person at the terminal.
+pub fn note(line: impl Display) {
+    // One write, so that lines from several threads or processes do not mix. If it fails there is nobody to tell.
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Prints an error, which need not end the command.
+pub fn error(error: impl Display) {
+    note(format_args!("error: {error}"));
+}
+
+/// A write to standard output failed. If that is because the reader has left, the command ends quietly.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write to standard output: {0}")]
+pub struct OutputError(io::Error);
+
+impl OutputError {
+    pub fn is_closed_pipe(&self) -> bool {
+        self.0.kind() == io::ErrorKind::BrokenPipe
+    }
+}
+
+/// A failure that needs no further message.
+#[derive(Debug, thiserror::Error)]
+#[error("failed")]
+pub struct QuietFailure;
+
+/// Reports how a command ended.
+pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {
+    let Err(failure) = result else { return ExitCode::SUCCESS };
+    if failure.downcast_ref().is_some_and(OutputError::is_closed_pipe) {
+        return ExitCode::SUCCESS;
+    }
+    if !failure.is::<QuietFailure>() {
+        error(describe(&failure));
+    }
+    ExitCode::FAILURE
+}
+
+/// Joins the chain of causes. The library's errors already tell theirs.
+pub fn describe(failure: &anyhow::Error) -> String {
+    if failure.is::<pulsix::Error>() { failure.to_string() } else { format!("{failure:#}") }
+}

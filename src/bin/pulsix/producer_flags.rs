@@ -1,0 +1,121 @@
+//! The flags that configure a producer, shared by the commands that send.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use pulsix::ClientBuilder;
+use pulsix::producer::{Batching, KeyHash, ProducerBuilder};
+use pulsix::pulsar::Compression;
+
+use crate::connection::SetIfGiven;
+use crate::units;
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Producer")]
+pub struct ProducerFlags {
+    /// The producer's name
+    #[arg(long)]
+    pub name: Option<String>,
+
+    /// Sends without an outcome, per partition [default: 1000]
+    #[arg(long, value_name = "N", value_parser = units::count)]
+    pub max_pending: Option<usize>,
+
+    /// The memory that sends without an outcome may hold
+    #[arg(long, value_name = "BYTES", value_parser = units::bytes, default_value = "64MiB")]
+    pub memory_limit: usize,
+
+    /// How long a send may take, and how long it may wait for room
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration, default_value = "30s")]
+    pub send_timeout: Duration,
+
+    /// How long closing waits for the remaining sends [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    pub close_timeout: Option<Duration>,
+
+    /// How long a batch waits for more messages [default: 1ms]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    pub batch_delay: Option<Duration>,
+
+    /// Send each message alone
+    #[arg(long)]
+    pub no_batching: bool,
+
+    /// Route keys to partitions as this client does [default: java]
+    #[arg(long, value_name = "SCHEME")]
+    pub hash: Option<Hash>,
+
+    /// Pulsar: compress batches [default: none]
+    #[arg(long, value_name = "CODEC")]
+    pub compression: Option<Codec>,
+
+    /// Pulsar: split a message that exceeds the broker's size limit
+    #[arg(long)]
+    pub chunking: bool,
+
+    /// JetStream: create a missing topic with N partitions
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub partitions: Option<u32>,
+}
+
+impl ProducerFlags {
+    /// Applies the flags that belong to the client.
+    pub fn client(&self, builder: ClientBuilder) -> ClientBuilder {
+        builder.send_memory_limit(self.memory_limit)
+    }
+
+    /// Applies the rest.
+    pub fn producer(&self, builder: ProducerBuilder) -> ProducerBuilder {
+        builder
+            .set(self.name.clone(), ProducerBuilder::name)
+            .set(self.max_pending, ProducerBuilder::max_pending_messages)
+            .send_timeout(self.send_timeout)
+            .set(self.close_timeout, ProducerBuilder::close_timeout)
+            .set(self.batch_delay, ProducerBuilder::batch_delay)
+            .set(self.no_batching.then_some(Batching::Off), ProducerBuilder::batching)
+            .set(self.hash.map(KeyHash::from), ProducerBuilder::key_hash)
+            .set(self.compression, |builder, codec| builder.pulsar(|options| options.compression(codec.into())))
+            .set(self.chunking.then_some(true), |builder, on| builder.pulsar(|options| options.chunking(on)))
+            .set(self.partitions, |builder, count| builder.jetstream(|options| options.create_partitions(count)))
+    }
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum Hash {
+    Java,
+    Murmur3,
+    Go,
+    PulsarRs,
+}
+
+impl From<Hash> for KeyHash {
+    fn from(hash: Hash) -> Self {
+        match hash {
+            Hash::Java => Self::Java,
+            Hash::Murmur3 => Self::Murmur3,
+            Hash::Go => Self::Go,
+            Hash::PulsarRs => Self::PulsarRs,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum Codec {
+    None,
+    Lz4,
+    Zlib,
+    Zstd,
+    Snappy,
+}
+
+impl From<Codec> for Compression {
+    fn from(codec: Codec) -> Self {
+        match codec {
+            Codec::None => Self::None,
+            Codec::Lz4 => Self::Lz4,
+            Codec::Zlib => Self::Zlib,
+            Codec::Zstd => Self::Zstd,
+            Codec::Snappy => Self::Snappy,
+        }
+    }
+}
