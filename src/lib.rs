@@ -22,6 +22,9 @@ pub use bytes::Bytes;
 
 pub use crate::backend::consumer::{Position, SequenceMismatch, SubscriptionType};
 pub use crate::backend::options::{jetstream, pulsar};
+#[cfg(all(fuzzing, feature = "pulsar"))]
+#[doc(hidden)]
+pub use crate::backend::pulsar::wire::fuzz as pulsar_fuzz;
 pub use crate::client::{Client, ClientBuilder};
 pub use crate::cluster::Cluster;
 pub use crate::error::{BoxError, Error, ErrorKind, Result};

@@ -100,11 +100,8 @@ impl<'a, P: Iterator<Item = (&'a str, &'a str)> + Clone> Fields<'a, P> {
 
     #[inline(always)]
     pub(super) fn encode(&self, layout: &Layout, out: &mut impl BufMut) {
-        for (name, value) in self.properties.clone() {
-            encode_key(layout.properties, WireType::LengthDelimited, out);
-            encode_varint(property_len((name, value)) as u64, out);
-            put_bytes(PROPERTY_NAME, name.as_bytes(), out);
-            put_bytes(PROPERTY_VALUE, value.as_bytes(), out);
+        for property in self.properties.clone() {
+            put_property(layout.properties, property, out);
         }
         if let Some(key) = self.key {
             put_bytes(layout.key, key.as_bytes(), out);
@@ -140,6 +137,14 @@ fn bytes_len(number: u32, size: usize) -> usize {
 #[inline]
 pub(super) fn varint_len(number: u32, value: u64) -> usize {
     key_len(number) + encoded_len_varint(value)
+}
+
+#[inline]
+fn put_property(number: u32, (name, value): (&str, &str), out: &mut impl BufMut) {
+    encode_key(number, WireType::LengthDelimited, out);
+    encode_varint(property_len((name, value)) as u64, out);
+    put_bytes(PROPERTY_NAME, name.as_bytes(), out);
+    put_bytes(PROPERTY_VALUE, value.as_bytes(), out);
 }
 
 #[inline]
@@ -251,4 +256,24 @@ fn read_property(mut pair: &[u8]) -> Result<(&[u8], &[u8]), EntryError> {
         }
     }
     Ok((name, value))
+}
+
+/// Rewrites a `MessageMetadata` so that its key and properties are UTF-8, which prost insists on.
+#[cold]
+pub(super) fn with_valid_text(mut metadata: &[u8]) -> Result<Vec<u8>, EntryError> {
+    let mut valid = Vec::with_capacity(metadata.len());
+    while !metadata.is_empty() {
+        let from_here = metadata;
+        match next_field(&mut metadata)? {
+            (n, Value::Bytes(key)) if n == ALONE.key => {
+                put_bytes(n, String::from_utf8_lossy(key).as_bytes(), &mut valid)
+            }
+            (n, Value::Bytes(pair)) if n == ALONE.properties => {
+                let (name, value) = read_property(pair)?;
+                put_property(n, (&String::from_utf8_lossy(name), &String::from_utf8_lossy(value)), &mut valid);
+            }
+            _ => valid.extend(from_here.iter().take(from_here.len() - metadata.len())),
+        }
+    }
+    Ok(valid)
 }

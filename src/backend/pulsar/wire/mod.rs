@@ -13,8 +13,12 @@ pub(crate) mod compression;
 pub(crate) mod entry;
 pub(crate) mod fields;
 pub(crate) mod frame;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 pub(crate) mod proto;
 mod scan;
+#[cfg(test)]
+mod tests;
 
 /// The newest protocol version that this module describes.
 pub(crate) const PROTOCOL_VERSION: i32 = 21;
