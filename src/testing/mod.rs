@@ -34,6 +34,8 @@ mod info;
 mod inspect;
 mod server;
 mod state;
+#[cfg(test)]
+mod tests;
 mod topics;
 mod unpack;
 

@@ -9,13 +9,14 @@ use tokio::process::Command;
 
 use super::{repository_path, within};
 
-/// Long enough for a first run, which compiles the Java program.
+/// Long enough for a first run, which compiles the Java or Go program.
 const RUN_LIMIT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Official {
     Python,
     Java,
+    Go,
 }
 
 impl Official {
@@ -50,12 +51,15 @@ impl Official {
     pub fn command(self) -> Command {
         match self {
             Self::Python => Self::python("python_client.py"),
-            Self::Java => {
-                let mut command = Command::new(repository_path("tests/interop/java-client"));
-                command.kill_on_drop(true);
-                command
-            }
+            Self::Java => Self::launcher("java-client"),
+            Self::Go => Self::launcher("go-client"),
         }
+    }
+
+    fn launcher(script: &str) -> Command {
+        let mut command = Command::new(repository_path("tests/interop").join(script));
+        command.kill_on_drop(true);
+        command
     }
 
     /// A script of `tests/interop`, run by the Python that has the official clients, and killed on drop.

@@ -123,7 +123,7 @@ impl State {
 
     /// Logs a command, then lets a hook or the broker deal with it.
     pub(super) fn screen(&mut self, connection: ConnectionId, frame: Frame, now: Now) {
-        if self.config.command_log == 0 && self.hooks.active.is_empty() {
+        if self.config.command_log == 0 && self.hooks.active.values().all(|(rule, _)| rule.times == 0) {
             return self.execute(connection, frame, now);
         }
         let (command, topic) = self.describe(connection, &frame.command, now);
