@@ -223,7 +223,7 @@ mod tests {
     fn closing_ends_the_waits_for_permits_and_for_memory() {
         let semaphore = semaphore(2, 100);
         let _held = semaphore.try_acquire(60).ok().unwrap();
-        let mut waits = [Box::pin(semaphore.acquire(60, || {})), Box::pin(semaphore.acquire(1, || {}))];
+        let mut waits = [60, 1].map(|bytes| Box::pin(semaphore.acquire(bytes, || {})));
         assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));
         semaphore.close();
         assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_some_and(|room| room.is_none())));
