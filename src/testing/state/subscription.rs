@@ -145,10 +145,14 @@ impl Subscription {
             let message = format!("subscription {name:?} is in use with another way to share keys");
             return Err(Failure::refused(ServerError::ConsumerBusy, message));
         }
-        let mut taken = self.consumers.iter().flat_map(|consumer| &consumer.hash_ranges);
-        if taken.any(|a| newcomer.hash_ranges.iter().any(|b| a.start <= b.end && b.start <= a.end)) {
+        let overlaps = |a: &IntRange| newcomer.hash_ranges.iter().any(|b| a.start <= b.end && b.start <= a.end);
+        if let Some(rival) = self.consumers.iter().find(|consumer| consumer.hash_ranges.iter().any(overlaps)) {
             let message = format!("another consumer of {name:?} has some of those hash ranges");
-            return Err(Failure::refused(ServerError::ConsumerAssignError, message));
+            return Err(Failure::Taken {
+                holder: rival.peer.connection,
+                code: ServerError::ConsumerAssignError,
+                message,
+            });
         }
         Ok(())
     }

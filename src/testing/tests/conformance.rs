@@ -218,7 +218,11 @@ fn subscriptions_of_another_type_are_busy(target: &Target) {
     let (mut first, mut second) = (target.peer(), target.peer());
     first.subscribe(sticky(0, 100), 0);
     assert_eq!(second.refusal(subscription(&target.topic, Shared)), ServerError::ConsumerBusy);
-    assert_eq!(second.refusal(sticky(50, 200)), ServerError::ConsumerAssignError);
+    second.write(sticky(100, 200));
+    first.answers_pings = false;
+    take!(first, Ping);
+    first.write(CommandPong {});
+    assert_eq!(take!(second, Error).error(), ServerError::ConsumerAssignError);
     second.subscribe(sticky(101, 200), 0);
     assert_eq!(second.refusal(CommandUnsubscribe { consumer_id: 1, ..Default::default() }), ServerError::MetadataError);
 }
