@@ -4,6 +4,7 @@
 mod support;
 
 mod broker;
+mod hosts;
 mod perf;
 mod produce;
 mod produce_endings;

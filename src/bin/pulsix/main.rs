@@ -4,6 +4,7 @@ mod broker;
 mod completions;
 mod connection;
 mod console;
+mod hosts;
 mod interrupt;
 mod perf;
 mod produce;
@@ -42,6 +43,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Produce(produce::Args),
+    Hosts(hosts::Args),
     Broker(broker::Args),
     Perf(perf::Args),
     Completions(completions::Args),
@@ -51,6 +53,7 @@ impl Command {
     async fn run(self, interrupt: Interrupt) -> anyhow::Result<()> {
         match self {
             Self::Produce(args) => produce::run(args, interrupt).await,
+            Self::Hosts(args) => hosts::run(args, interrupt).await,
             Self::Broker(args) => broker::run(args, interrupt).await,
             Self::Perf(args) => perf::run(args, interrupt).await,
             Self::Completions(args) => completions::run(&args),
