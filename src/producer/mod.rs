@@ -17,7 +17,8 @@ mod batch_timer;
 mod mailbox;
 mod semaphore;
 
-// The actor, its pure decisions, and the lane in which batches form.
+// The actor, its loop, its pure decisions, and the lane in which batches form.
+mod driver;
 mod partition;
 mod send_lane;
 mod state;
