@@ -111,7 +111,7 @@ impl HookBuilder<'_> {
         self.set(Action::Stall(pause))
     }
 
-    /// Answers a lookup with "ask the broker at `url`, and say that the question is authoritative". Strikes only lookups.
+    /// Answers a lookup with "ask the broker at `url`, authoritatively". Strikes only lookups.
     pub fn redirect(self, url: &str) -> Hook {
         self.only_lookups().set(Action::Redirect(url.to_owned()))
     }

@@ -25,7 +25,12 @@ pub(super) fn answer(command: &Command, code: ServerError, message: String) -> O
     let error = code as i32;
     macro_rules! response {
         ($response:ident { $error:ident, $message:ident $(, $field:ident: $value:expr)* }) => {
-            Some($response { $error: Some(error), $message: Some(message), $($field: $value,)* ..Default::default() }.into())
+            Some(Command::from($response {
+                $error: Some(error),
+                $message: Some(message),
+                $($field: $value,)*
+                ..Default::default()
+            }))
         };
     }
 

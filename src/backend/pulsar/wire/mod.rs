@@ -1,7 +1,7 @@
-//! Pulsar's binary protocol, shared by the client and the embedded broker. No I/O, and nothing from the rest of the crate.
+//! Pulsar's binary protocol, shared by the client and the embedded broker. It does no I/O and stands alone.
 //!
 //! From the outside in: a [`frame`] holds a command ([`proto`]) and, for a send or a delivery, an [`entry`]. An entry's
-//! payload may be compressed ([`compression`]) and may be a [`batch`]. What the user set on one message is in [`fields`].
+//! payload may be compressed ([`compression`]) and may be a [`batch`]. One message's own metadata is in [`fields`].
 //!
 //! Every size and count that comes from the wire is checked before anything is allocated for it.
 

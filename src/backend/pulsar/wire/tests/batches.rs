@@ -89,7 +89,8 @@ proptest! {
     fn a_batch_written_by_prost_splits_into_its_messages(samples in prop::collection::vec(sample(), 1..5)) {
         let batch = batch_by_prost(&samples);
         let messages = batch::split(&batch, samples.len() as i32).unwrap().map(Result::unwrap);
-        prop_assert_eq!(messages.map(|message| from_view(message.fields, message.payload)).collect::<Vec<_>>(), samples);
+        let read: Vec<_> = messages.map(|message| from_view(message.fields, message.payload)).collect();
+        prop_assert_eq!(read, samples);
     }
 
     #[test]

@@ -32,7 +32,8 @@ proptest! {
     #[test]
     fn a_stated_size_that_is_too_large_is_an_error(codec in codec(), payload in payload(), excess in 1..100_usize) {
         let compressed = compress(codec, &payload).unwrap();
-        prop_assert_eq!(decompress(codec, &compressed, payload.len() + excess, usize::MAX), Err(EntryError::Decompression));
+        let result = decompress(codec, &compressed, payload.len() + excess, usize::MAX);
+        prop_assert_eq!(result, Err(EntryError::Decompression));
     }
 
     #[test]
