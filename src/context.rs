@@ -1,5 +1,6 @@
 //! What all the handles of one client share.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -19,6 +20,8 @@ pub(crate) struct Context {
     pub backend: Arc<dyn Backend>,
     pub settings: Settings,
     pub send_memory: Arc<Budget>,
+    /// The bytes that all consumers have fetched ahead.
+    pub receive_memory: Arc<AtomicUsize>,
     /// `None` once the client is closed.
     handles: Mutex<Option<Vec<Weak<dyn Close>>>>,
     threads: Option<Threads>,
@@ -49,7 +52,15 @@ impl Settings {
 impl Context {
     pub fn new(runtime: Runtime, threads: Threads, backend: Arc<dyn Backend>, settings: Settings) -> Self {
         let send_memory = Arc::new(Budget::new(settings.send_memory_limit));
-        Self { runtime, backend, settings, send_memory, handles: Mutex::new(Some(Vec::new())), threads: Some(threads) }
+        Self {
+            runtime,
+            backend,
+            settings,
+            send_memory,
+            receive_memory: Arc::default(),
+            handles: Mutex::new(Some(Vec::new())),
+            threads: Some(threads),
+        }
     }
 
     /// Has `handle` closed with the client. Something should hold it until it has finished closing, so that closing

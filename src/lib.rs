@@ -7,6 +7,7 @@
 mod backend;
 mod client;
 pub mod cluster;
+pub mod consumer;
 mod context;
 mod error;
 mod memory;
@@ -27,6 +28,7 @@ pub use crate::backend::options::{jetstream, pulsar};
 pub use crate::backend::pulsar::wire::fuzz as pulsar_fuzz;
 pub use crate::client::{Client, ClientBuilder};
 pub use crate::cluster::Cluster;
+pub use crate::consumer::{Consumer, DeadLetters, Delivery, PullConsumer, Reader, Record, Topics};
 pub use crate::error::{BoxError, Error, ErrorKind, Result};
 pub use crate::message::{Message, MessageId};
 #[doc(no_inline)]

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 pub use self::builder::ClientBuilder;
 use crate::cluster::ClusterBuilder;
+use crate::consumer::{ConsumerBuilder, ReaderBuilder, Topics};
 use crate::context::Context;
 use crate::producer::ProducerBuilder;
 use crate::{Error, ErrorKind, Result};
@@ -48,6 +49,17 @@ impl Client {
     /// Several hosts may be separated by commas.
     pub fn builder(url: impl Into<String>) -> ClientBuilder {
         ClientBuilder::new(url.into())
+    }
+
+    /// Starts to configure a consumer on the durable `subscription`. `topics` is a name, a list of names, or a
+    /// [pattern](Topics::pattern).
+    pub fn consumer(&self, topics: impl Into<Topics>, subscription: impl Into<String>) -> ConsumerBuilder {
+        ConsumerBuilder::new(self.context.clone(), topics.into(), subscription.into())
+    }
+
+    /// Starts to configure a reader, which needs no subscription.
+    pub fn reader(&self, topics: impl Into<Topics>) -> ReaderBuilder {
+        ReaderBuilder::new(self.context.clone(), topics.into())
     }
 
     /// Starts to configure a handle that joins or observes the [cluster](crate::cluster) of hosts called `name`.

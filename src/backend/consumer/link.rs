@@ -74,6 +74,12 @@ pub(crate) struct Pull {
 /// Dropping it releases the consumer on the server, after what was written and without waiting. A durable
 /// subscription stays.
 pub(crate) trait Link: Send {
+    /// Whether the durable subscription was there before, so that the start was not applied. It matters only for a
+    /// start within a batch.
+    fn found_subscription(&self) -> bool {
+        false
+    }
+
     /// The application has room for that many more messages; never zero. Grants add up, and each message that is
     /// delivered or refunded uses one. A link may deliver beyond its credit. A link whose server paces itself by
     /// [`Event::Checkpoint`] ignores this.

@@ -23,8 +23,8 @@ pub(crate) use self::link::{Capabilities, Event, Link, Opened, Pull, Redelivery}
 pub(crate) use self::position::Start;
 pub use self::position::{Position, SequenceMismatch};
 use super::{LinkError, options};
-use crate::Result;
 use crate::schema::SchemaInfo;
+use crate::{MessageId, Result};
 
 /// How the consumers of one subscription divide its messages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -107,12 +107,22 @@ pub(crate) trait Subscription: Send + Sync {
     fn retry_topic(&self, _topic: &str) -> Option<String> {
         None
     }
+
+    /// The options of the producer for a retry or dead-letter topic, so that it takes whatever could be received.
+    fn forwarding_options(&self, _topic: &str) -> options::pulsar::ProducerOptions {
+        Default::default()
+    }
 }
 
 /// One partition, for the life of a consumer.
 pub(crate) trait Source: Send + Sync {
-    /// The name for errors and logs, and for the origin of a dead letter.
+    /// The name for errors and logs. No two partitions of a consumer have the same.
     fn name(&self) -> &str;
+
+    /// The topic and the id that a dead letter gives as its origin, in the form that the server's other clients use.
+    fn describe_origin(&self, id: MessageId) -> (String, String) {
+        (self.name().to_owned(), id.to_string())
+    }
 
     /// Opens a link, with no credit. The previous link has been dropped by then.
     ///

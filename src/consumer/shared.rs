@@ -1,0 +1,125 @@
+//! What a consumer's handles and its partitions share, and how the user hears of trouble.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::queue::Queue;
+use super::settings::Settings;
+use super::stats::Counters;
+use crate::runtime::Callbacks;
+use crate::schema::Schema;
+use crate::{Error, Result};
+
+/// A consumer of a Failover subscription has become the active one of a partition, or stands by.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ActiveChange {
+    /// The topic, as the consumer was given it.
+    pub topic: String,
+    /// The partition, or `None` if the topic has none.
+    pub partition: Option<u32>,
+    /// Whether this consumer now gets the partition's messages.
+    pub is_active: bool,
+}
+
+/// A `Box<dyn Schema<T>>` whose `T` only the handles know, so that no delivery has to carry its own reference.
+#[derive(Clone)]
+pub(super) struct AnySchema(Arc<dyn Any + Send + Sync>);
+
+impl AnySchema {
+    pub fn new<T: 'static>(schema: impl Schema<T>) -> Self {
+        Self(Arc::new(Box::new(schema) as Box<dyn Schema<T>>))
+    }
+
+    pub fn of<T: 'static>(&self) -> Option<&dyn Schema<T>> {
+        self.0.downcast_ref::<Box<dyn Schema<T>>>().map(Box::as_ref)
+    }
+}
+
+type Listener<E> = Option<Arc<dyn Fn(E) + Send + Sync>>;
+
+/// The user's callbacks.
+#[derive(Clone, Default)]
+pub(super) struct Listeners {
+    pub on_error: Listener<Error>,
+    pub on_active_change: Listener<ActiveChange>,
+}
+
+/// It holds no thread and no connection, so a delivery that outlives its consumer keeps neither.
+pub(super) struct Shared {
+    pub settings: Settings,
+    pub schema: AnySchema,
+    pub queue: Queue,
+    pub counters: Counters,
+    reporter: parking_lot::Mutex<Option<Reporter>>,
+}
+
+struct Reporter {
+    listeners: Listeners,
+    thread: Callbacks,
+    /// Errors that the handler has yet to see.
+    backlog: Arc<AtomicUsize>,
+}
+
+impl Shared {
+    /// Past this many errors that wait for a slow handler, further ones are only logged.
+    const ERROR_BACKLOG: usize = 1024;
+
+    pub fn new(settings: Settings, schema: AnySchema, queue: Queue, listeners: Listeners) -> Result<Self> {
+        let is_heard = listeners.on_error.is_some() || listeners.on_active_change.is_some();
+        let thread = is_heard.then(Callbacks::start).transpose()?;
+        let reporter = thread.map(|thread| Reporter { listeners, thread, backlog: Arc::default() });
+        Ok(Self { settings, schema, queue, counters: Counters::default(), reporter: reporter.into() })
+    }
+
+    /// Tells the user of something that the consumer survives.
+    pub fn report(&self, error: Error) {
+        tracing::warn!(subscription = self.settings.spec.subscription, %error, "consumer error");
+        self.counters.errors.add(1);
+        if let Some(reporter) = &*self.reporter.lock() {
+            reporter.tell(error, Self::ERROR_BACKLOG);
+        }
+    }
+
+    /// Ends the consumer, unless it has ended already.
+    pub fn fail(&self, error: Error) {
+        // Held until the error is on its way, so that the close which follows cannot stop the thread first.
+        let reporter = self.reporter.lock();
+        if self.queue.end(error.clone()) {
+            tracing::error!(subscription = self.settings.spec.subscription, %error, "the consumer cannot go on");
+            self.counters.errors.add(1);
+            reporter.iter().for_each(|reporter| reporter.tell(error.clone(), usize::MAX));
+        }
+    }
+
+    pub fn report_active(&self, change: ActiveChange) {
+        tracing::debug!(topic = change.topic, change.partition, change.is_active, "the active consumer changed");
+        if let Some(reporter) = &*self.reporter.lock()
+            && let Some(listener) = reporter.listeners.on_active_change.clone()
+        {
+            reporter.thread.run(move || listener(change));
+        }
+    }
+
+    /// Lets the callback thread end once it has caught up. The callbacks are dropped there, being user code.
+    pub fn stop_reporting(&self) {
+        if let Some(Reporter { listeners, thread, .. }) = self.reporter.lock().take() {
+            thread.run(move || drop(listeners));
+        }
+    }
+}
+
+impl Reporter {
+    fn tell(&self, error: Error, backlog_limit: usize) {
+        let Some(listener) = self.listeners.on_error.clone() else { return };
+        if self.backlog.load(Relaxed) < backlog_limit {
+            let backlog = self.backlog.clone();
+            backlog.fetch_add(1, Relaxed);
+            self.thread.run(move || {
+                backlog.fetch_sub(1, Relaxed);
+                listener(error);
+            });
+        }
+    }
+}
