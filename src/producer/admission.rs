@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::mailbox::Mailbox;
 use super::outcome::SendError;
@@ -14,6 +14,10 @@ use crate::backend::producer::{Measure, Outgoing};
 use crate::message::{Envelope, Extras};
 use crate::schema::Schema;
 use crate::{Error, ErrorKind, Message, Result};
+
+/// How long a message without a key waits in a line that does not move, before it looks for another.
+const FIRST_PATIENCE: Duration = Duration::from_millis(10);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A message that has its partition and its size, and holds no room yet.
 pub(super) struct Prepared<'a> {
@@ -56,26 +60,62 @@ impl<'a> Prepared<'a> {
         Ok(None)
     }
 
-    pub async fn wait_for_room(&self, partitions: &Partitions) -> Result<Room<'a>, SendError> {
-        let (mailbox, limit) = (self.mailbox, partitions.settings.send_timeout);
-        let room = mailbox.semaphore.acquire(self.bytes(), || mailbox.hurry());
-        let error = match partitions.context.runtime.timeout(limit, room).await {
-            Some(Some(room)) => return Ok(room),
-            Some(None) => mailbox.refusal(),
-            None => {
-                let has_memory = mailbox.semaphore.memory().has_room_for(self.bytes());
-                let setting = if has_memory { "max_pending_messages" } else { "send_memory_limit" };
-                let message = format!("{setting} left no room within send_timeout ({limit:?})");
-                mailbox.status().trouble.into_iter().fold(Error::new(ErrorKind::Timeout, message), Error::caused_by)
+    pub async fn wait_for_room(&mut self, partitions: &'a Partitions) -> Result<Room<'a>, SendError> {
+        let limit = partitions.settings.send_timeout;
+        if let Some(room) = partitions.context.runtime.timeout(limit, self.stand_in_line(partitions)).await {
+            return room;
+        }
+        let has_memory = self.mailbox.semaphore.memory().has_room_for(self.bytes());
+        let setting = if has_memory { "max_pending_messages" } else { "send_memory_limit" };
+        let error = Error::new(ErrorKind::Timeout, format!("{setting} left no room within send_timeout ({limit:?})"));
+        Err(refused(self.mailbox, self.mailbox.status().trouble.into_iter().fold(error, Error::caused_by)))
+    }
+
+    async fn stand_in_line(&mut self, partitions: &'a Partitions) -> Result<Room<'a>, SendError> {
+        loop {
+            let mailbox = self.mailbox;
+            tokio::select! {
+                biased;
+                room = mailbox.semaphore.acquire(self.bytes(), || mailbox.hurry()) => {
+                    return room.ok_or_else(|| refused(mailbox, mailbox.refusal()));
+                }
+                better = self.better_line(partitions) => self.mailbox = better,
             }
-        };
-        Err(refused(mailbox, error))
+            self.measure = self.mailbox.destination.measure(self.message()).map_err(|e| refused(self.mailbox, e))?;
+        }
+    }
+
+    /// Another partition for a message that may go anywhere, once the line that it stands in has stopped moving.
+    async fn better_line(&self, partitions: &'a Partitions) -> &'a Mailbox {
+        if !partitions.router.is_free(self.message()) {
+            return std::future::pending().await;
+        }
+        let mut patience = FIRST_PATIENCE;
+        loop {
+            let returned = self.mailbox.semaphore.returned();
+            partitions.context.runtime.sleep_until(Instant::now() + patience).await;
+            if self.mailbox.semaphore.returned() == returned
+                && let Ok(other) = partitions.router.route(self.message())
+                && !std::ptr::eq(other, self.mailbox)
+                && (other.semaphore.has_room_for(self.bytes())
+                    || other.status().oldest() > self.mailbox.status().oldest())
+            {
+                return other;
+            }
+            patience = (patience * 2).min(LONGEST_PATIENCE);
+        }
     }
 
     #[inline]
     pub fn accept(&self, room: Room<'_>) -> Result<Receipt, SendError> {
-        let message = Outgoing { payload: self.payload.as_deref(), envelope: self.envelope };
-        self.mailbox.send(room, message, self.measure, Instant::now).map_err(|error| refused(self.mailbox, error))
+        self.mailbox
+            .send(room, self.message(), self.measure, Instant::now)
+            .map_err(|error| refused(self.mailbox, error))
+    }
+
+    #[inline]
+    fn message(&self) -> Outgoing<'_> {
+        Outgoing { payload: self.payload.as_deref(), envelope: self.envelope }
     }
 
     #[inline]

@@ -90,7 +90,7 @@ impl<T: 'static> Producer<T> {
     #[inline]
     pub async fn enqueue(&self, message: impl Into<Message<T>>) -> Result<Receipt, SendError> {
         let message = message.into();
-        let send = self.prepare(&message)?;
+        let mut send = self.prepare(&message)?;
         let room = match send.try_room()? {
             Some(room) => room,
             // Boxed, so that the common case has a small future.
@@ -121,7 +121,7 @@ impl<T: 'static> Producer<T> {
     /// # Cancel safety
     /// Dropping this loses only its place in the line, so it suits `select!`.
     pub async fn reserve<'a>(&'a self, message: &'a Message<T>) -> Result<Permit<'a>, SendError> {
-        let send = self.prepare(message)?;
+        let mut send = self.prepare(message)?;
         let room = send.wait_for_room(&self.owner.0).await?;
         Ok(Permit { send, room })
     }

@@ -103,6 +103,14 @@ impl Router {
         Ok(&self.mailboxes[index as usize])
     }
 
+    /// Whether `message` has a choice of partitions.
+    pub fn is_free(&self, message: Outgoing<'_>) -> bool {
+        let Rule::Hash(hash) = self.rule else { return false };
+        self.mailboxes.count() > 1
+            && hash.of(message.envelope).is_none()
+            && message.envelope.extras().sequence_id.is_none()
+    }
+
     /// Stays on one partition until its batch is sealed, and passes over those that are full or down.
     /// Senders may race here; the worst result is a smaller batch.
     fn route_freely(&self, bytes: usize) -> &Mailbox {

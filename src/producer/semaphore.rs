@@ -108,7 +108,12 @@ impl SendSemaphore {
     /// free: senders that hold one are about to add to the open batch.
     #[inline]
     pub fn is_used_up(&self, accepted: u64) -> bool {
-        accepted - self.returned.load(Relaxed) >= self.max_pending as u64
+        accepted - self.returned() >= self.max_pending as u64
+    }
+
+    #[inline]
+    pub fn returned(&self) -> u64 {
+        self.returned.load(Relaxed)
     }
 
     /// Empty holders, for a new batch to [absorb](Room::move_into) its sends' room.

@@ -49,6 +49,7 @@ macro_rules! contract_tests {
 
 mod client;
 mod cluster;
+mod producer;
 mod server;
 
 use server::Server;

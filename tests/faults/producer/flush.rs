@@ -19,15 +19,16 @@ async fn fail_one(setup: &Setup, producer: &Producer) {
 #[tokio::test]
 async fn when_flush_returns_every_earlier_send_has_its_outcome() {
     let setup = Setup::with_broker(|broker| broker.partitions(2).command_log(0)).await;
-    for batching in [Batching::Mixed, Batching::Off] {
+    setup.broker.delay_receipts(ms(1));
+    let five_hundred_rounds = async |batching| {
         let producer = setup.patient().batching(batching).create().await.unwrap();
-        for round in 0..10_000 {
-            setup.broker.delay_receipts(ms(u64::from(round % 100 == 0)));
+        for round in 0..500 {
             let receipts = enqueue(&producer, 0..1 + round % 4).await;
             soon(producer.flush()).await.unwrap();
             assert!(all_known(&receipts), "round {round} with {batching:?}");
         }
-    }
+    };
+    join_all([Batching::Mixed, Batching::Off].repeat(20).into_iter().map(five_hundred_rounds)).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
