@@ -15,6 +15,7 @@ mod message;
 pub mod producer;
 mod runtime;
 pub mod schema;
+pub mod security;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;

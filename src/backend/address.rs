@@ -3,6 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use percent_encoding::percent_decode_str;
+
+use crate::security::Credentials;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,6 +50,10 @@ impl Address {
         };
         Ok(Self { host: host.to_owned(), port })
     }
+
+    pub fn is_ip(&self) -> bool {
+        self.host.parse::<std::net::IpAddr>().is_ok()
+    }
 }
 
 impl fmt::Display for Address {
@@ -56,13 +63,15 @@ impl fmt::Display for Address {
     }
 }
 
-/// `scheme://host[:port][,host[:port]]...`, where later hosts may repeat the scheme.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// `scheme://host[:port][,host[:port]]...`, where later hosts may repeat the scheme. On NATS the first host may
+/// have `user:password@` or `token@` before it, and later hosts may repeat that too.
+#[derive(Debug, Clone)]
 pub(crate) struct ServiceUrl {
     pub scheme: Scheme,
     pub tls: bool,
     /// Empty only for `memory://`.
     pub hosts: Vec<Address>,
+    pub credentials: Option<Credentials>,
 }
 
 const SCHEMES: &str = "pulsar://, pulsar+ssl://, nats://, tls:// or memory://";
@@ -71,29 +80,55 @@ impl FromStr for ServiceUrl {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<Self> {
-        // Checked first, because the other errors repeat the URL.
-        if url.contains('@') {
-            return Err(Error::invalid("the URL holds credentials; give them to the client's builder instead"));
-        }
-        let bad_scheme = || Error::invalid(format!("the URL {url:?} does not start with {SCHEMES}"));
+        // Any part of a URL like that may be a secret.
+        let is_private = url.contains(['@', '?']);
+        let subject = if is_private { "the URL".to_owned() } else { format!("the URL {url:?}") };
+        let bad = |why: &str| Error::invalid(format!("{subject} {why}"));
+        let bad_scheme = || bad(&format!("does not start with {SCHEMES}"));
         let (name, hosts) = url.trim().split_once("://").ok_or_else(bad_scheme)?;
         let (scheme, tls, default_port) = match name.to_ascii_lowercase().as_str() {
             "pulsar" => (Scheme::Pulsar, false, 6650),
             "pulsar+ssl" => (Scheme::Pulsar, true, 6651),
             "nats" => (Scheme::Nats, false, 4222),
             "tls" => (Scheme::Nats, true, 4222),
-            "memory" if hosts.is_empty() => return Ok(Self { scheme: Scheme::Memory, tls: false, hosts: Vec::new() }),
-            "memory" => return Err(Error::invalid(format!("the URL {url:?} names a host, but memory:// takes none"))),
+            "memory" if hosts.is_empty() => {
+                return Ok(Self { scheme: Scheme::Memory, tls: false, hosts: Vec::new(), credentials: None });
+            }
+            "memory" => return Err(bad("names a host, but memory:// takes none")),
             _ => return Err(bad_scheme()),
         };
+        if scheme != Scheme::Nats && hosts.contains('@') {
+            return Err(bad("holds credentials, which only a NATS URL can; give them to the client's builder"));
+        }
+
         let prefix = format!("{name}://");
+        let parts = hosts.split(',').map(str::trim).map(|part| part.strip_prefix(&prefix).unwrap_or(part));
+        let (logins, hosts): (Vec<_>, Vec<_>) =
+            parts.map(|part| part.rsplit_once('@').map_or((None, part), |(login, host)| (Some(login), host))).unzip();
+        let login = logins.first().copied().flatten();
+        if logins.iter().any(|other| other.is_some() && *other != login) {
+            return Err(bad("gives its hosts different credentials; write a comma within them as %2C"));
+        }
         let host = |text: &str| {
-            let text = text.trim();
-            Address::parse(text.strip_prefix(&prefix).unwrap_or(text).trim_end_matches('/'), default_port)
-                .map_err(|cause| Error::invalid(format!("the URL {url:?} is not valid")).caused_by(cause))
+            Address::parse(text.trim_end_matches('/'), default_port).map_err(|cause| match is_private {
+                true => bad("has a host or port that is not valid"),
+                false => bad("is not valid").caused_by(cause),
+            })
         };
-        Ok(Self { scheme, tls, hosts: hosts.split(',').map(host).collect::<Result<_>>()? })
+        let hosts = hosts.into_iter().map(host).collect::<Result<_>>()?;
+        Ok(Self { scheme, tls, hosts, credentials: login.map(credentials).transpose()? })
     }
+}
+
+/// Reads `user:password` or `token`, percent-encoded.
+fn credentials(login: &str) -> Result<Credentials> {
+    let decode = |text| {
+        percent_decode_str(text).decode_utf8().map_err(|_| Error::invalid("the URL's credentials are not UTF-8"))
+    };
+    Ok(match login.split_once(':') {
+        Some((user, password)) => Credentials::user_password(decode(user)?, decode(password)?),
+        None => Credentials::token(decode(login)?),
+    })
 }
 
 #[cfg(test)]
@@ -128,6 +163,28 @@ mod tests {
 
     #[test]
     fn a_password_in_the_url_is_not_repeated() {
-        assert!(!"nat://me:secret@a".parse::<ServiceUrl>().unwrap_err().to_string().contains("secret"));
+        for url in [
+            "nat://me:secret@a",
+            "me:secret@a",
+            "pulsar://me:secret@a",
+            "memory://secret@a",
+            "nats://me:secret@a:x",
+            "nats://secret:1,2@a",
+            "nats://me:x@secret,y@a",
+            "nats://a?token=secret",
+        ] {
+            let error = url.parse::<ServiceUrl>().unwrap_err();
+            assert!(!error.to_string().contains("secret"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_nats_url_gives_its_credentials_to_every_host() {
+        let url: ServiceUrl = "nats://me:s@f%2Ce:/@a,b:1,nats://me:s@f%2Ce:/@c".parse().unwrap();
+        assert_eq!(url.hosts.iter().map(Address::to_string).collect::<Vec<_>>(), ["a:4222", "b:1", "c:4222"]);
+        let Some(Credentials(crate::security::Method::Password { user, password })) = url.credentials else {
+            panic!("no password in {url:?}");
+        };
+        assert_eq!((user.as_str(), password.expose()), ("me", "s@f,e:/"));
     }
 }

@@ -8,6 +8,7 @@
 //! `actix::spawn`. Each may be dropped at any point, and must then leave nothing behind on the server.
 
 mod address;
+mod auth;
 pub(crate) mod broadcast;
 pub(crate) mod consumer;
 #[cfg(feature = "jetstream")]
@@ -16,15 +17,17 @@ pub(crate) mod options;
 pub(crate) mod producer;
 #[cfg(feature = "pulsar")]
 pub(crate) mod pulsar;
+mod settings;
+mod tls;
 mod transport;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
 use self::address::Scheme;
 pub(crate) use self::address::ServiceUrl;
+pub(crate) use self::settings::{ConnectionOptions, ConnectionSettings};
 use crate::{Error, ErrorKind, Result};
 
 /// A kind of server, as one client is connected to it.
@@ -43,14 +46,6 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Writes out what is queued, briefly, and closes every connection for good.
     fn close(&self) -> BoxFuture<'_, ()>;
-}
-
-/// The client's settings that matter below the seam.
-#[derive(Debug, Clone)]
-pub(crate) struct ConnectionSettings {
-    pub keep_alive: Duration,
-    /// The most that connecting, or one request, may take.
-    pub operation_timeout: Duration,
 }
 
 /// Reaches the server that `url` names. It tries each host once, so that a mistake shows at once.

@@ -1,21 +1,95 @@
 //! The byte stream under every connection.
 
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
 
 use super::address::Address;
+use super::tls::Connector;
 use crate::{Error, ErrorKind, Result};
 
-/// A connected stream. Use it only through `AsyncRead` and `AsyncWrite`, flushing included.
-pub(crate) type Stream = TcpStream;
+/// A connected stream. TLS holds back what was written until it is flushed.
+pub(crate) enum Stream {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
 
-/// Opens a stream to `address`. The caller bounds the time.
-pub(crate) async fn dial(address: &Address) -> Result<Stream> {
+/// Opens a stream to `address`, secured if there is a connector. The caller bounds the time.
+pub(crate) async fn dial(address: &Address, tls: Option<&Connector>) -> Result<Stream> {
+    let socket = dial_plain(address).await?;
+    match tls {
+        Some(tls) => tls.secure(socket, address, &address.host).await,
+        None => Ok(Stream::Plain(socket)),
+    }
+}
+
+/// Opens a socket to `address`. The caller bounds the time.
+pub(crate) async fn dial_plain(address: &Address) -> Result<TcpStream> {
     let connect = async {
-        let stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
-        stream.set_nodelay(true)?;
-        std::io::Result::Ok(stream)
+        let socket = TcpStream::connect((address.host.as_str(), address.port)).await?;
+        socket.set_nodelay(true)?;
+        io::Result::Ok(socket)
     };
     connect
         .await
         .map_err(|cause| Error::new(ErrorKind::Connection, format!("cannot connect to {address}")).caused_by(cause))
+}
+
+impl AsyncRead for Stream {
+    #[inline]
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        match self.get_mut() {
+            Self::Plain(socket) => Pin::new(socket).poll_read(cx, buffer),
+            Self::Tls(stream) => match Pin::new(stream).poll_read(cx, buffer) {
+                // Servers often hang up without TLS's goodbye. Everything read here is framed, so no cut goes unseen.
+                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+                read => read,
+            },
+        }
+    }
+}
+
+impl AsyncWrite for Stream {
+    #[inline]
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        match self.get_mut() {
+            Self::Plain(socket) => Pin::new(socket).poll_write(cx, bytes),
+            Self::Tls(stream) => Pin::new(stream).poll_write(cx, bytes),
+        }
+    }
+
+    #[inline]
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match self.get_mut() {
+            Self::Plain(socket) => Pin::new(socket).poll_write_vectored(cx, slices),
+            Self::Tls(stream) => Pin::new(stream).poll_write_vectored(cx, slices),
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match self.get_mut() {
+            Self::Plain(socket) => Pin::new(socket).poll_flush(cx),
+            Self::Tls(stream) => Pin::new(stream).poll_flush(cx),
+        }
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match self.get_mut() {
+            Self::Plain(socket) => Pin::new(socket).poll_shutdown(cx),
+            Self::Tls(stream) => Pin::new(stream).poll_shutdown(cx),
+        }
+    }
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Client;
-use crate::backend::{self, ConnectionSettings, ServiceUrl};
+use crate::backend::{self, ConnectionOptions, ServiceUrl};
 use crate::context::{Context, Settings};
 use crate::runtime::Runtime;
+use crate::security::{Credentials, Tls};
 use crate::time::bounded;
-use crate::{Error, Result};
+use crate::{Error, Result, jetstream, pulsar};
 
 /// Configures a [`Client`].
 #[derive(Debug, Clone)]
@@ -17,7 +18,7 @@ pub struct ClientBuilder {
     url: Result<ServiceUrl>,
     io_threads: usize,
     settings: Settings,
-    connection: ConnectionSettings,
+    connection: ConnectionOptions,
 }
 
 impl ClientBuilder {
@@ -33,7 +34,14 @@ impl ClientBuilder {
                 first_backoff: Duration::from_millis(100),
                 longest_backoff: Duration::from_secs(60),
             },
-            connection: ConnectionSettings { keep_alive: Duration::from_secs(30), operation_timeout },
+            connection: ConnectionOptions {
+                keep_alive: Duration::from_secs(30),
+                operation_timeout,
+                tls: None,
+                credentials: None,
+                pulsar: pulsar::ClientOptions::default(),
+                jetstream: jetstream::ClientOptions::default(),
+            },
         }
     }
 
@@ -81,18 +89,46 @@ impl ClientBuilder {
         self
     }
 
+    /// Sets whom to trust and which certificate to show. The URL must be `pulsar+ssl://` or `tls://`, which without
+    /// this trust the system's authorities.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.connection.tls = Some(tls);
+        self
+    }
+
+    /// Sets what the client logs in with. A NATS URL may hold that instead: `user:password@host` or `token@host`.
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.connection.credentials = Some(credentials);
+        self
+    }
+
+    /// Sets options that only Pulsar has.
+    pub fn pulsar(mut self, set: impl FnOnce(pulsar::ClientOptions) -> pulsar::ClientOptions) -> Self {
+        self.connection.pulsar = set(self.connection.pulsar);
+        self
+    }
+
+    /// Sets options that only NATS has.
+    pub fn jetstream(mut self, set: impl FnOnce(jetstream::ClientOptions) -> jetstream::ClientOptions) -> Self {
+        self.connection.jetstream = set(self.connection.jetstream);
+        self
+    }
+
     /// Starts the client's threads and connects to the first host that answers.
     ///
     /// # Errors
     /// The URL or a setting is not valid, or none of the hosts lets the client in. Each host is tried once.
+    /// A credential or certificate that is refused, or cannot be read, has the kind
+    /// [`Authentication`](crate::ErrorKind::Authentication).
     ///
     /// # Cancel safety
     /// Dropping the future ends the attempt and the threads.
     pub async fn connect(self) -> Result<Client> {
         self.check()?;
         let url = self.url?;
+        let connection = self.connection.settle(&url)?;
         let (runtime, threads) = Runtime::start(self.io_threads).await?;
-        let backend = runtime.run(backend::connect(url, self.connection)).await?;
+        let backend = runtime.run(backend::connect(url, connection)).await?;
         let context = Arc::new(Context::new(runtime, threads, backend, self.settings));
         Ok(Client { context, closing: Arc::default() })
     }
@@ -103,7 +139,6 @@ impl ClientBuilder {
             (send_memory_limit >= 2048, "send_memory_limit must be at least 2048 bytes"),
             (receive_memory_limit > 0, "receive_memory_limit must not be zero"),
             (!self.settings.operation_timeout.is_zero(), "operation_timeout must not be zero"),
-            (!self.connection.keep_alive.is_zero(), "keep_alive must not be zero"),
             (!first_backoff.is_zero(), "reconnect_backoff must not start at zero"),
             (first_backoff <= longest_backoff, "reconnect_backoff's first pause must not exceed its longest"),
             ((1..=256).contains(&self.io_threads), "io_threads must be from 1 to 256"),

@@ -7,16 +7,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use async_nats::{ConnectErrorKind, ConnectOptions, Event, RequestErrorKind, ServerError};
+use async_nats::{Event, RequestErrorKind, ServerError};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
 
+use super::admission;
 use super::api::{self, ApiError};
 use super::connection::{Hosts, Slot};
 use crate::backend::address::Address;
+use crate::backend::auth::Login;
 use crate::{Error, ErrorKind, Result};
 
 /// While a cluster elects a leader it drops requests without a word, so they are repeated, each time with more patience.
@@ -111,7 +113,7 @@ impl Admin {
             let mut slot = self.session.lock();
             let connect = || {
                 let hosts = self.hosts.clone();
-                async move { hosts.connect(|address| Session::open(&hosts, address)).await.map(Arc::new) }
+                async move { hosts.connect(|address, login| Session::open(&hosts, address, login)).await.map(Arc::new) }
             };
             slot.as_mut().ok_or_else(|| Error::closed("the client"))?.get(|session| session.is_usable(), connect)
         };
@@ -119,20 +121,8 @@ impl Admin {
     }
 }
 
-/// The settings of async-nats, which must let it in wherever a data connection's handshake does.
-fn options(hosts: &Hosts) -> ConnectOptions {
-    ConnectOptions::new()
-        .name("pulsix admin")
-        .require_tls(hosts.tls)
-        .ping_interval(hosts.settings.keep_alive)
-        .connection_timeout(hosts.settings.operation_timeout)
-        .request_timeout(None)
-        .ignore_discovered_servers()
-        .max_reconnects(1)
-}
-
 impl Session {
-    async fn open(hosts: &Hosts, address: Address) -> Result<Self> {
+    async fn open(hosts: &Hosts, address: Address, login: Login) -> Result<Self> {
         let state = Arc::new(watch::Sender::new(State::default()));
         let watched = state.clone();
         let on_event = move |event| {
@@ -143,18 +133,12 @@ impl Session {
             }
             std::future::ready(())
         };
-        let client = options(hosts).event_callback(on_event).connect(format!("nats://{address}")).await;
-        let client = client.map_err(|cause| {
-            let kind = match cause.kind() {
-                ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Tls => {
-                    ErrorKind::Authentication
-                }
-                ConnectErrorKind::TimedOut => ErrorKind::Timeout,
-                _ => ErrorKind::Connection,
-            };
-            Error::new(kind, format!("cannot connect to {address}")).caused_by(cause.to_string())
-        })?;
-        hosts.learn(&client.server_info().connect_urls);
+        let options = admission::options(hosts, &address, &login).await?;
+        let client = match options.event_callback(on_event).connect(format!("nats://{address}")).await {
+            Ok(client) => client,
+            Err(cause) => return Err(admission::explain(hosts, address, login, &cause).await),
+        };
+        hosts.learn_from_greeting(&client.server_info().connect_urls);
         Ok(Self { client, address, state, retired: false.into() })
     }
 

@@ -4,6 +4,7 @@
 //! has one queue for publishes, acks and flow control, and reconnects without saying which writes it dropped.
 
 mod admin;
+mod admission;
 mod api;
 mod broadcast;
 mod connection;

@@ -2,6 +2,21 @@
 
 use std::time::Duration;
 
+/// What [`ClientBuilder::jetstream`](crate::ClientBuilder::jetstream) sets.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[must_use]
+pub struct ClientOptions {
+    pub(crate) tls_first: bool,
+}
+
+impl ClientOptions {
+    /// Starts TLS without waiting for the server's greeting, as a server with `handshake_first` expects.
+    pub fn tls_first(mut self, enabled: bool) -> Self {
+        self.tls_first = enabled;
+        self
+    }
+}
+
 /// What [`ProducerBuilder::jetstream`](crate::producer::ProducerBuilder::jetstream) sets.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]

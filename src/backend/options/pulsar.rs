@@ -34,6 +34,21 @@ pub enum AccessMode {
     ExclusiveWithFencing,
 }
 
+/// What [`ClientBuilder::pulsar`](crate::ClientBuilder::pulsar) sets.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[must_use]
+pub struct ClientOptions {
+    pub(crate) listener_name: Option<String>,
+}
+
+impl ClientOptions {
+    /// Has lookups answer with the addresses that brokers advertise under this name, in their `advertisedListeners`.
+    pub fn listener_name(mut self, name: impl Into<String>) -> Self {
+        self.listener_name = Some(name.into());
+        self
+    }
+}
+
 /// What [`ProducerBuilder::pulsar`](crate::producer::ProducerBuilder::pulsar) sets.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[must_use]

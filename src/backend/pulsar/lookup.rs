@@ -100,7 +100,7 @@ impl Lookup {
                 topic: topic.to_string(),
                 request_id,
                 authoritative: Some(authoritative),
-                advertised_listener_name: None,
+                advertised_listener_name: self.pool.settings().pulsar.listener_name.clone(),
             };
             let answer = match self.ask(&connection, request).await? {
                 Command::LookupTopicResponse(answer) => answer,

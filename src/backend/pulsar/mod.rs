@@ -43,9 +43,15 @@ pub(super) async fn connect_embedded(settings: ConnectionSettings) -> Result<Arc
 
 impl Pulsar {
     async fn connect(url: ServiceUrl, settings: ConnectionSettings) -> Result<Self> {
+        let deadline = tokio::time::Instant::now() + settings.operation_timeout;
         let pool = Arc::new(Pool::new(settings));
-        let lookup = Lookup::new(url, pool.clone());
-        lookup.reach_service().await?;
+        let lookup = Lookup::new(url.clone(), pool.clone());
+        match lookup.reach_service().await {
+            Err(error) if error.kind() == crate::ErrorKind::Connection => {
+                return Err(connection::find_wrong_scheme(&url, deadline).await.unwrap_or(error));
+            }
+            reached => reached?,
+        };
         Ok(Self { pool, lookup, _embedded: None })
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::backend::address::Address;
+use crate::backend::auth::Login;
 use crate::backend::{ConnectionSettings, ServiceUrl};
 use crate::{Error, ErrorKind, Result};
 
@@ -16,8 +17,8 @@ const LONGEST_TURN: Duration = Duration::from_secs(5);
 /// Everything that it takes to connect.
 pub struct Hosts {
     pub settings: ConnectionSettings,
-    /// The URL asks for TLS.
-    pub tls: bool,
+    /// The URL's first host that is a name and not an IP address.
+    name: Option<String>,
     known: Mutex<Known>,
 }
 
@@ -29,7 +30,8 @@ struct Known {
 
 impl Hosts {
     pub fn new(url: ServiceUrl, settings: ConnectionSettings) -> Self {
-        Self { settings, tls: url.tls, known: Mutex::new(Known { configured: url.hosts, advertised: Vec::new() }) }
+        let name = url.hosts.iter().find(|address| !address.is_ip()).map(|address| address.host.clone());
+        Self { settings, name, known: Mutex::new(Known { configured: url.hosts, advertised: Vec::new() }) }
     }
 
     /// Takes the list that a server gave of its cluster.
@@ -41,6 +43,24 @@ impl Hosts {
         }
     }
 
+    /// Takes the list in a server's greeting, which comes before TLS and so may be forged. A forged name would be
+    /// checked against its owner's certificate and then be sent the credentials, so under TLS only those hosts count
+    /// that must prove to be the URL's.
+    pub fn learn_from_greeting(&self, advertised: &[String]) {
+        let is_safe = |text: &&String| {
+            self.settings.tls.is_none()
+                || self.settings.jetstream.tls_first
+                || Address::parse(text, DEFAULT_PORT).is_ok_and(|address| address.is_ip() && self.name.is_some())
+        };
+        self.learn(&advertised.iter().filter(is_safe).cloned().collect::<Vec<_>>());
+    }
+
+    /// Who the server at `address` must prove to be. Clusters advertise IP addresses, which certificates seldom have.
+    pub fn certified_name<'a>(&'a self, address: &'a Address) -> &'a str {
+        let is_advertised_ip = address.is_ip() && !self.known.lock().configured.contains(address);
+        self.name.as_deref().filter(|_| is_advertised_ip).unwrap_or(&address.host)
+    }
+
     /// Has a host that failed tried after its peers.
     pub fn demote(&self, address: &Address) {
         let known = &mut *self.known.lock();
@@ -49,7 +69,7 @@ impl Hosts {
     }
 
     /// Tries each host once. Of several failures it reports one that says more than "unreachable", or else the first.
-    pub async fn connect<T, F>(&self, attempt: impl Fn(Address) -> F) -> Result<T>
+    pub async fn connect<T, F>(&self, attempt: impl Fn(Address, Login) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
@@ -57,13 +77,14 @@ impl Hosts {
             let known = self.known.lock();
             [known.configured.as_slice(), &known.advertised].concat()
         };
+        let login = self.settings.authenticator.login().await?;
         let limit = match hosts.len() {
             0 | 1 => self.settings.operation_timeout,
             count => (self.settings.operation_timeout / count as u32).min(LONGEST_TURN),
         };
         let mut failure: Option<Error> = None;
         for host in hosts {
-            let error = match tokio::time::timeout(limit, attempt(host.clone())).await {
+            let error = match tokio::time::timeout(limit, attempt(host.clone(), login.clone())).await {
                 Ok(Ok(connected)) => return Ok(connected),
                 Ok(Err(error)) => error,
                 Err(_) => Error::new(
@@ -73,10 +94,43 @@ impl Hosts {
             };
             tracing::debug!(%host, %error, "cannot connect");
             self.demote(&host);
+            if error.kind() == ErrorKind::Authentication {
+                self.settings.authenticator.discard(&login);
+            }
             if failure.as_ref().is_none_or(|earlier| earlier.is_retryable() && !error.is_retryable()) {
                 failure = Some(error);
             }
         }
         Err(failure.unwrap_or_else(|| Error::invalid("the URL names no host")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::ConnectionOptions;
+
+    fn learned_from_greeting(url: &str) -> Vec<String> {
+        let url = url.parse().unwrap();
+        let options = ConnectionOptions {
+            keep_alive: LONGEST_TURN,
+            operation_timeout: LONGEST_TURN,
+            tls: None,
+            credentials: None,
+            pulsar: Default::default(),
+            jetstream: Default::default(),
+        };
+        let settings = options.settle(&url).unwrap();
+        let hosts = Hosts::new(url, settings);
+        hosts.learn_from_greeting(&["192.0.2.2:4222".into(), "stranger.example:4222".into()]);
+        let advertised = hosts.known.lock().advertised.clone();
+        advertised.iter().map(|address| format!("{} as {}", address.host, hosts.certified_name(address))).collect()
+    }
+
+    #[test]
+    fn a_greeting_before_tls_cannot_choose_the_name_that_is_checked() {
+        assert_eq!(learned_from_greeting("tls://ours.example"), ["192.0.2.2 as ours.example"]);
+        assert_eq!(learned_from_greeting("tls://192.0.2.1"), [""; 0]);
+        assert_eq!(learned_from_greeting("nats://192.0.2.1").len(), 2);
     }
 }

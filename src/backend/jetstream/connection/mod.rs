@@ -18,6 +18,7 @@ use std::task::Waker;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+pub(super) use self::handshake::{handshake, refused};
 pub(super) use self::hosts::Hosts;
 pub(super) use self::inbox::Inbox;
 pub(super) use self::pool::{Pool, Role, Slot};
@@ -67,7 +68,7 @@ struct Lanes {
 impl Connection {
     /// Connects to the first host that answers. The socket's task runs on the current thread.
     async fn open(hosts: Arc<Hosts>, name: &str) -> Result<Arc<Self>> {
-        let accepted = hosts.connect(|address| handshake::handshake(&hosts, address, name)).await?;
+        let accepted = hosts.connect(|address, login| handshake(&hosts, address, login, name)).await?;
         tracing::debug!(address = %accepted.address, name, "connected");
         let connection = Arc::new(Self {
             max_payload: accepted.info.max_payload,

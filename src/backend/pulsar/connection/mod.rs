@@ -6,6 +6,7 @@
 mod handshake;
 mod inbox;
 mod liveness;
+mod login;
 mod outbox;
 mod request;
 mod socket;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub(super) use self::handshake::find_wrong_scheme;
 pub(super) use self::inbox::Inbox;
 use self::inbox::Inboxes;
 use self::outbox::Outbox;

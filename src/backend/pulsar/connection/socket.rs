@@ -14,6 +14,7 @@ use super::Shared;
 use super::handshake::Greeted;
 use super::inbox::Inboxes;
 use super::liveness::{Liveness, Verdict};
+use super::login::Refresh;
 use super::outbox::Staged;
 use crate::backend::ConnectionSettings;
 use crate::backend::pulsar::errors::refusal;
@@ -35,13 +36,16 @@ struct Socket {
     input: BytesMut,
     staged: Staged,
     liveness: Liveness,
+    refresh: Refresh,
     alarm: Alarm,
 }
 
 pub(super) async fn serve(greeted: Greeted, shared: Arc<Shared>, settings: ConnectionSettings) {
-    let Greeted { stream, input, .. } = greeted;
+    let Greeted { stream, input, login, .. } = greeted;
     let liveness = Liveness::new(settings.keep_alive, Instant::now());
-    let mut socket = Socket { stream, shared, input, staged: Staged::default(), liveness, alarm: Alarm::default() };
+    let refresh = Refresh::new(settings, login);
+    let mut socket =
+        Socket { stream, shared, input, staged: Staged::default(), liveness, refresh, alarm: Alarm::default() };
     let error = match socket.dispatch(Instant::now()) {
         Ok(()) => poll_fn(|cx| socket.poll(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await,
         Err(error) => error,
@@ -55,6 +59,9 @@ impl Socket {
     fn poll(&mut self, cx: &mut Context<'_>) -> Result<()> {
         let now = Instant::now();
         self.read(now, cx)?;
+        if let Some(answer) = self.refresh.poll_answer(cx) {
+            self.shared.state.lock().outbox.push_command(answer);
+        }
         if self.shared.state.lock().blocked {
             self.liveness.excuse(now);
         }
@@ -99,7 +106,9 @@ impl Socket {
             match (Inboxes::addressee(&frame.command), &frame.command) {
                 (Some(id), _) => state.inboxes.deliver(id, frame),
                 (_, Command::Pong(_)) => {}
+                (_, Command::AuthChallenge(_)) => self.refresh.on_challenge(),
                 (_, Command::Error(error)) if error.request_id == NO_REQUEST => {
+                    self.refresh.on_refusal();
                     return Err(refusal(error.error, &error.message));
                 }
                 _ => state.requests.answer(frame.command),
