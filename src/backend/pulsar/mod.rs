@@ -2,6 +2,7 @@
 
 mod broadcast;
 mod connection;
+mod consumer;
 mod errors;
 mod lookup;
 mod pool;
@@ -17,6 +18,7 @@ use futures_util::future::BoxFuture;
 use self::lookup::Lookup;
 use self::pool::Pool;
 use super::broadcast::Channel;
+use super::consumer::{ConsumerSpec, Subscription};
 use super::producer::{ProducerSpec, Topic};
 use super::{Backend, ConnectionSettings, ServiceUrl};
 use crate::Result;
@@ -59,6 +61,10 @@ impl Pulsar {
 impl Backend for Pulsar {
     fn producer(self: Arc<Self>, spec: ProducerSpec) -> Result<Arc<dyn Topic>> {
         Ok(Arc::new(producer::ProducerTopic::new(self, spec)?))
+    }
+
+    fn consumer(self: Arc<Self>, spec: ConsumerSpec) -> Result<Arc<dyn Subscription>> {
+        Ok(Arc::new(consumer::PulsarSubscription::new(self, spec)?))
     }
 
     fn broadcast(self: Arc<Self>, group: &str) -> Result<Arc<dyn Channel>> {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::State;
-use crate::backend::consumer::{Ack, Entry, Link};
+use crate::backend::consumer::{Ack, Entry, Link, Redelivery};
 use crate::consumer::parcel::Parcel;
 use crate::consumer::queue::{Demand, Run};
 use crate::{Error, ErrorKind};
@@ -156,7 +156,8 @@ impl State {
             queue.set_full();
             demand.impatient.into_iter().for_each(|fetch| queue.set_dry(lane, fetch));
         }
-        if self.shared.settings.spec.kind.is_shared() && self.idleness.has_lingered(demand, now) {
+        let can_hand_back = self.shared.settings.spec.kind.is_shared() && self.redelivery() != Redelivery::Local;
+        if can_hand_back && self.idleness.has_lingered(demand, now) {
             self.hand_back_surplus(link);
         }
     }

@@ -1,0 +1,87 @@
+//! Finds lost deliveries, which Pulsar does not number, by comparing the permits that each side has counted.
+
+/// The permits of one link.
+#[derive(Debug, Default)]
+pub(super) struct Permits {
+    granted: i64,
+    charged: i64,
+    /// The last gap, if nothing has arrived since it was measured.
+    suspicion: Option<i64>,
+    /// The gap that is known to mean nothing.
+    offset: i64,
+    /// An entry arrived whose cost could not be told, so the next lasting gap is taken as the offset.
+    is_unsure: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// Everything that the broker has sent has arrived.
+    Complete,
+    Undecided,
+    Missing(u64),
+}
+
+impl Permits {
+    pub fn grant(&mut self, permits: u32) {
+        self.granted += i64::from(permits);
+    }
+
+    pub fn charge(&mut self, permits: u32, is_certain: bool) {
+        self.charged += i64::from(permits);
+        self.suspicion = None;
+        self.is_unsure |= !is_certain;
+    }
+
+    pub fn granted(&self) -> i64 {
+        self.granted
+    }
+
+    /// May be negative: one permit can fetch a whole batch.
+    pub fn balance(&self) -> i64 {
+        self.granted - self.charged
+    }
+
+    /// Compares with the broker's balance, which it gave after `granted` permits. One gap proves nothing, since the
+    /// broker charges before it writes.
+    pub fn compare(&mut self, granted: i64, brokers_balance: i64) -> Verdict {
+        let gap = granted.saturating_sub(brokers_balance).saturating_sub(self.charged).saturating_sub(self.offset);
+        let is_lasting = self.suspicion.replace(gap) == Some(gap);
+        if gap == 0 {
+            self.is_unsure = false;
+            Verdict::Complete
+        } else if !is_lasting {
+            Verdict::Undecided
+        } else if gap < 0 || self.is_unsure {
+            (self.offset, self.is_unsure) = (self.offset.saturating_add(gap), false);
+            Verdict::Undecided
+        } else {
+            Verdict::Missing(gap.unsigned_abs())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_gap_twice_with_nothing_between_is_a_loss() {
+        let mut permits = Permits::default();
+        permits.grant(10);
+        permits.charge(3, true);
+        assert_eq!(permits.compare(10, 7), Verdict::Complete);
+        assert_eq!(permits.compare(10, 5), Verdict::Undecided);
+        permits.charge(2, true);
+        assert_eq!(permits.compare(10, 3), Verdict::Undecided);
+        assert_eq!(permits.compare(10, 3), Verdict::Missing(2));
+    }
+
+    #[test]
+    fn an_entry_of_unknown_cost_raises_no_alarm() {
+        let mut permits = Permits::default();
+        permits.grant(10);
+        permits.charge(1, false);
+        let verdicts = [(); 3].map(|()| permits.compare(10, 5));
+        assert_eq!(verdicts, [Verdict::Undecided, Verdict::Undecided, Verdict::Complete]);
+    }
+}
