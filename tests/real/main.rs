@@ -5,5 +5,6 @@
 mod support;
 
 mod harness;
+mod jetstream;
 mod pulsar_producer;
 mod pulsar_topics;

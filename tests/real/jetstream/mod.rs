@@ -1,0 +1,128 @@
+//! What only JetStream does, against real servers.
+
+/// Makes tests of the listed `async fn name(nats: Nats)`, on the shared server of each version that they apply to.
+macro_rules! nats_tests {
+    (both: [$($both:ident),* $(,)?] $(, current: [$($current:ident),* $(,)?])? $(, old: [$($old:ident),* $(,)?])? $(,)?) => {
+        mod current {
+            nats_tests!(@each Current $($both)* $($($current)*)?);
+        }
+        mod old {
+            nats_tests!(@each Old $($both)* $($($old)*)?);
+        }
+    };
+    (@each $version:ident $($name:ident)*) => {$(
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        #[ignore = "needs nats-server: tests/servers/run"]
+        async fn $name() {
+            let nats = crate::jetstream::Nats::shared(crate::support::NatsVersion::$version);
+            crate::support::within(std::time::Duration::from_secs(600), super::$name(nats)).await;
+        }
+    )*};
+}
+
+mod errors;
+//C mod layouts;
+mod producer;
+mod three_nodes;
+mod wiretap;
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use pulsix::{Client, Message, Producer, Receipt};
+use serde_json::{Value, json};
+
+use crate::support::{self, NatsAdmin, NatsVersion, PrivateNats, soon, unique};
+
+/// A server, and fresh streams there.
+#[derive(Clone)]
+pub struct Nats {
+    pub url: String,
+    pub version: NatsVersion,
+    pub admin: NatsAdmin,
+}
+
+impl Nats {
+    pub fn at(url: String, version: NatsVersion) -> Self {
+        Self { admin: NatsAdmin::new(&url), url, version }
+    }
+
+    pub fn shared(version: NatsVersion) -> Self {
+        Self::at(if version == NatsVersion::Old { support::nats_old_url() } else { support::nats_url() }, version)
+    }
+
+    /// A server of the same version that the test may stop.
+    pub async fn private(&self, flags: &[&str]) -> (PrivateNats, Self) {
+        let server = PrivateNats::start(self.version, flags).await;
+        let nats = Self::at(server.url(), self.version);
+        (server, nats)
+    }
+
+    pub async fn client(&self) -> Client {
+        Client::connect(&self.url).await.unwrap()
+    }
+
+    pub async fn topic(&self) -> String {
+        self.topic_with(json!({})).await
+    }
+
+    /// A stream with one subject, both of the returned name.
+    pub async fn topic_with(&self, mut config: Value) -> String {
+        let topic = unique("js");
+        config["subjects"] = json!([topic]);
+        self.admin.create_stream(&topic, config).await;
+        topic
+    }
+
+    /// Stores the numbers in `range` as text.
+    pub async fn fill(&self, topic: &str, range: std::ops::Range<u32>) {
+        let producer = self.client().await.producer(topic).create().await.unwrap();
+        enqueue_numbers(&producer, range).await;
+        producer.close().await.unwrap();
+    }
+
+    pub async fn count(&self, stream: &str) -> u64 {
+        self.admin.stream_info(stream).await["state"]["messages"].as_u64().unwrap()
+    }
+
+    pub async fn consumer_info(&self, stream: &str, name: &str) -> Value {
+        self.admin.call(&format!("CONSUMER.INFO.{stream}.{name}"), &Value::Null).await
+    }
+
+    /// Everything in a stream, as async-nats reads it.
+    pub async fn stored(&self, stream: &str) -> Vec<async_nats::Message> {
+        let count = self.count(stream).await as usize;
+        let context = async_nats::jetstream::new(self.admin.connect().await.unwrap());
+        let config = async_nats::jetstream::consumer::pull::OrderedConfig::default();
+        let consumer = context.get_stream(stream).await.unwrap().create_consumer(config).await.unwrap();
+        consumer.messages().await.unwrap().take(count).map(|message| message.unwrap().message).collect().await
+    }
+
+    pub async fn stored_numbers(&self, stream: &str) -> Vec<u32> {
+        self.stored(stream).await.iter().map(|message| number(&message.payload)).collect()
+    }
+}
+
+pub fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub fn number(payload: &[u8]) -> u32 {
+    str::from_utf8(payload).unwrap().trim_end().parse().unwrap()
+}
+
+pub async fn enqueue_numbers(producer: &Producer, range: std::ops::Range<u32>) -> Vec<Receipt> {
+    let mut receipts = Vec::new();
+    for number in range {
+        receipts.push(soon(producer.enqueue(Message::new(number.to_string()))).await.unwrap());
+    }
+    receipts
+}
+
+/// Like `assert_eq`, but without printing a hundred thousand numbers.
+#[track_caller]
+pub fn assert_counts_up(numbers: &[u32], range: std::ops::Range<u32>) {
+    let wrong = numbers.iter().zip(range.clone()).position(|(got, wanted)| *got != wanted);
+    assert_eq!(wrong.map(|place| (place, &numbers[place..numbers.len().min(place + 5)])), None, "(place, found)");
+    assert_eq!(numbers.len(), range.len());
+}

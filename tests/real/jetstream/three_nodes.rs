@@ -1,0 +1,48 @@
+//! A cluster that loses its leaders.
+
+use pulsix::Client;
+use serde_json::{Value, json};
+
+use super::{Nats, assert_counts_up, enqueue_numbers, ms};
+use crate::support::{NatsCluster, NatsVersion, eventually};
+
+nats_tests! {
+    both: [killing_the_leader_costs_no_loss_duplicate_or_reorder],
+}
+
+async fn start(version: NatsVersion) -> (NatsCluster, Nats, String) {
+    let cluster = NatsCluster::start(version).await;
+    let nats = Nats::at(cluster.url(), version);
+    let topic = nats.topic_with(json!({"num_replicas": 3, "duplicate_window": 600_000_000_000u64})).await;
+    (cluster, nats, topic)
+}
+
+async fn killing_the_leader_costs_no_loss_duplicate_or_reorder(nats: Nats) {
+    // Without fast batches each send takes a round of replication.
+    let total = if nats.version == NatsVersion::Old { 5000 } else { 100_000 };
+    let (mut cluster, nats, topic) = start(nats.version).await;
+    let step_down = format!("STREAM.LEADER.STEPDOWN.{topic}");
+    // The client knows of the leader alone, and has to learn of the others.
+    let leader = cluster.leader_of(&topic).await;
+    let client = Client::connect(cluster.nodes[leader].url()).await.unwrap();
+    let producer = client.producer(&topic).send_timeout(ms(240_000)).close_timeout(ms(240_000)).create().await.unwrap();
+    let sender = producer.clone();
+    let sending = tokio::spawn(async move { enqueue_numbers(&sender, 0..total).await });
+    let has_stored = async |fifths: u32| producer.stats().stored() >= u64::from(total / 5 * fifths);
+
+    eventually("a fifth is stored", async || has_stored(1).await).await;
+    cluster.nodes[leader].kill();
+    eventually("two fifths are stored", async || has_stored(2).await).await;
+    cluster.nodes[leader].restart().await;
+    eventually("the leader steps down", async || nats.admin.try_call(&step_down, &Value::Null).await.is_ok()).await;
+    eventually("three fifths are stored", async || has_stored(3).await).await;
+    let leader = cluster.leader_of(&topic).await;
+    cluster.nodes[leader].kill();
+
+    sending.await.unwrap();
+    producer.close().await.unwrap();
+    assert!(producer.stats().reconnects() > 0);
+    cluster.nodes[leader].restart().await;
+    cluster.leader_of(&topic).await;
+    assert_counts_up(&nats.stored_numbers(&topic).await, 0..total);
+}
