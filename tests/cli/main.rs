@@ -4,6 +4,7 @@
 mod support;
 
 mod broker;
+mod consume;
 mod hosts;
 mod perf;
 mod produce;

@@ -57,3 +57,11 @@ async fn latency_includes_the_wait_for_the_receipt() {
         assert_eq!(broker.message_count("bench"), 20);
     }
 }
+
+#[tokio::test]
+async fn consume_acks_the_warm_up_and_every_message() {
+    let broker = Broker::builder().partitions(3).start().await.unwrap();
+    perf("produce", &broker, "--messages 5000").await.exited(0);
+    report_of(perf("consume", &broker, "--messages 4000 --warmup 1000").await, "consume", 4000);
+    assert_eq!(broker.backlog("bench", "bench").unwrap().messages, 0);
+}

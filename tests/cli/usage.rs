@@ -13,6 +13,8 @@ async fn wrong_usage_exits_with_2_and_names_the_flag() {
         ("produce memory:// t --send-timeout 5", "with its unit"),
         ("produce memory:// t --max-pending 0", "--max-pending"),
         ("produce memory:// t --recipts", "--receipts"),
+        ("consume memory:// t", "--subscription"),
+        ("consume memory:// t -s s --max-wait 1s", "--fetch"),
         ("perf produce memory:// t --messages 0 --size 1", "--messages"),
         ("perf latency memory:// t --messages 1 --size 1 --tasks 2", "--tasks"),
     ] {

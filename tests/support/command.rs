@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
-use tokio::task::JoinHandle;
+use tokio::sync::watch;
 
 use super::{signal, soon, within};
 
@@ -24,7 +24,8 @@ pub struct Running {
     child: Child,
     stdin: Option<ChildStdin>,
     stdout: Option<BufReader<ChildStdout>>,
-    stderr: JoinHandle<String>,
+    /// All that it has written there so far. The channel closes with the pipe.
+    stderr: watch::Receiver<String>,
 }
 
 impl Running {
@@ -32,11 +33,13 @@ impl Running {
         let mut command = Command::new(env!("CARGO_BIN_EXE_pulsix"));
         command.args(arguments).env_remove("RUST_LOG").kill_on_drop(true);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let mut errors = child.stderr.take().unwrap();
-        let stderr = tokio::spawn(async move {
-            let mut text = String::new();
-            errors.read_to_string(&mut text).await.unwrap();
-            text
+        let (mut errors, (said, stderr)) =
+            (BufReader::new(child.stderr.take().unwrap()), watch::channel(String::new()));
+        tokio::spawn(async move {
+            let mut line = String::new();
+            while errors.read_line(&mut line).await.unwrap() > 0 {
+                said.send_modify(|text| text.extend(line.drain(..)));
+            }
         });
         Self { stdin: child.stdin.take(), stdout: child.stdout.take().map(BufReader::new), stderr, child }
     }
@@ -69,13 +72,24 @@ impl Running {
         let mut line = String::new();
         soon(self.stdout.as_mut().unwrap().read_line(&mut line)).await.unwrap();
         if line.pop() != Some('\n') {
-            panic!("the output has ended. Standard error: {}", soon(&mut self.stderr).await.unwrap());
+            panic!("the output has ended. Standard error: {}", soon(self.whole_stderr()).await);
         }
         line
     }
 
     pub async fn json_line(&mut self) -> Value {
         serde_json::from_str(&self.line().await).unwrap()
+    }
+
+    /// Waits until standard error has `words`.
+    pub async fn wait_for_error(&mut self, words: &str) {
+        let is_said = soon(self.stderr.wait_for(|text| text.contains(words))).await.is_ok();
+        assert!(is_said, "{words:?} is not in: {}", *self.stderr.borrow());
+    }
+
+    async fn whole_stderr(&mut self) -> String {
+        while self.stderr.changed().await.is_ok() {}
+        self.stderr.borrow().clone()
     }
 
     /// Closes the pipe from standard output, as `head` does.
@@ -96,7 +110,7 @@ impl Running {
                 output.read_to_end(&mut stdout).await.unwrap();
             }
             let code = self.child.wait().await.unwrap().code();
-            Finished { code, stdout: String::from_utf8_lossy(&stdout).into(), stderr: self.stderr.await.unwrap() }
+            Finished { code, stdout: String::from_utf8_lossy(&stdout).into(), stderr: self.whole_stderr().await }
         })
         .await
     }

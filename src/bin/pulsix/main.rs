@@ -4,6 +4,7 @@ mod broker;
 mod completions;
 mod connection;
 mod console;
+mod consume;
 mod hosts;
 mod interrupt;
 mod perf;
@@ -44,6 +45,7 @@ struct Cli {
 enum Command {
     Produce(produce::Args),
     Hosts(hosts::Args),
+    Consume(consume::Args),
     Broker(broker::Args),
     Perf(perf::Args),
     Completions(completions::Args),
@@ -54,6 +56,7 @@ impl Command {
         match self {
             Self::Produce(args) => produce::run(args, interrupt).await,
             Self::Hosts(args) => hosts::run(args, interrupt).await,
+            Self::Consume(args) => consume::run(args, interrupt).await,
             Self::Broker(args) => broker::run(args, interrupt).await,
             Self::Perf(args) => perf::run(args, interrupt).await,
             Self::Completions(args) => completions::run(&args),

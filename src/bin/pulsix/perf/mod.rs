@@ -1,5 +1,6 @@
 //! `pulsix perf`: a load generator with the flags, settings and output of the drivers in `benches/peers`.
 
+mod consume;
 mod latency;
 mod load;
 mod produce;
@@ -91,6 +92,8 @@ pub struct Args {
 enum Mode {
     /// Send as fast as the window allows, until the last outcome
     Produce,
+    /// Receive and acknowledge stored messages on the subscription "bench", until the consumer has closed
+    Consume,
     /// Time each send from when it is due to its outcome
     Latency,
 }
@@ -125,6 +128,7 @@ pub async fn run(args: Args, interrupt: Interrupt) -> anyhow::Result<()> {
     let measuring = async {
         match args.mode {
             Mode::Produce => produce::measure(&client, &args).await,
+            Mode::Consume => consume::measure(&client, &args).await,
             Mode::Latency => latency::measure(&client, &args).await,
         }
     };
