@@ -12,7 +12,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::admission;
 use super::api::{self, ApiError};
@@ -24,7 +24,11 @@ use crate::{Error, ErrorKind, Result};
 /// While a cluster elects a leader it drops requests without a word, so they are repeated, each time with more patience.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 
+/// Bounds the server's queue when many partitions start at once, so that patience is not spent waiting in it.
+const MOST_AT_ONCE: usize = 64;
+
 pub struct Admin {
+    turns: Semaphore,
     hosts: Arc<Hosts>,
     /// `None` once closed.
     session: Mutex<Option<Slot<Arc<Session>>>>,
@@ -46,7 +50,7 @@ struct State {
 
 impl Admin {
     pub async fn connect(hosts: Arc<Hosts>) -> Result<Self> {
-        let admin = Self { hosts, session: Mutex::new(Some(Slot::default())) };
+        let admin = Self { hosts, turns: Semaphore::new(MOST_AT_ONCE), session: Mutex::new(Some(Slot::default())) };
         admin.session().await?;
         Ok(admin)
     }
@@ -93,6 +97,7 @@ impl Admin {
     async fn insist(&self, subject: &str, body: Bytes) -> Result<Bytes> {
         let (mut patience, mut was_cut) = (FIRST_PATIENCE, false);
         loop {
+            let _turn = self.turns.acquire().await;
             let session = self.session().await?;
             match tokio::time::timeout(patience, session.request(subject, body.clone())).await {
                 // The connection may have been dead before the request.

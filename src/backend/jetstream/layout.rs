@@ -190,8 +190,9 @@ fn topics_of(subjects: &[String]) -> BTreeSet<String> {
     let mut topics: BTreeSet<_> = subjects.iter().filter(is_topic).cloned().collect();
     for topic in subjects.iter().filter(is_topic).filter_map(|subject| subject.strip_suffix(".0")) {
         if topics.insert(topic.to_owned()) {
-            (0..count_partitions(topic, subjects))
-                .for_each(|partition| drop(topics.remove(&format!("{topic}.{partition}"))));
+            for partition in 0..count_partitions(topic, subjects) {
+                topics.remove(&format!("{topic}.{partition}"));
+            }
         }
     }
     topics

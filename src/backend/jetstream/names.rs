@@ -65,12 +65,12 @@ pub fn covers(filter: &str, subject: &str) -> bool {
 }
 
 /// Turns any text into the name of a stream or consumer. Different texts give different names, and a text that is a
-/// valid name without `%` or `~` stays as it is.
+/// valid name without `=`, `~` or `%` stays as it is. nats-server 2.10 takes no acks for a name with `%`.
 pub fn escape(text: &str) -> String {
     let mut name = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_whitespace() || c.is_control() || ".*>/\\%~".contains(c) {
-            name.extend(c.encode_utf8(&mut [0; 4]).bytes().map(|byte| format!("%{byte:02X}")));
+        if c.is_whitespace() || c.is_control() || ".*>/\\%=~".contains(c) {
+            name.extend(c.encode_utf8(&mut [0; 4]).bytes().map(|byte| format!("={byte:02X}")));
         } else {
             name.push(c);
         }
@@ -106,6 +106,6 @@ mod tests {
 
     #[test]
     fn names_lose_what_a_server_refuses_and_stay_distinct() {
-        assert_eq!(["billing-2", "a.b c", "a%2Eb"].map(escape), ["billing-2", "a%2Eb%20c", "a%252Eb"]);
+        assert_eq!(["billing-2", "a.b c", "a=2E%"].map(escape), ["billing-2", "a=2Eb=20c", "a=3D2E=25"]);
     }
 }

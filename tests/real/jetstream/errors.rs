@@ -35,14 +35,14 @@ async fn a_missing_stream_is_named_with_the_remedy(nats: Nats) {
     let error = client.producer(&topic).create().await.unwrap_err();
     assert_says(&error, ErrorKind::NotFound, "create_partitions");
     assert_eq!(error.topic(), Some(&*topic));
-    //C assert_says(&client.consumer(&topic, "s").subscribe().await.unwrap_err(), ErrorKind::NotFound, "no stream");
+    assert_says(&client.consumer(&topic, "s").subscribe().await.unwrap_err(), ErrorKind::NotFound, "no stream");
 }
 
 async fn a_server_without_jetstream_says_so(nats: Nats) {
     let (_server, nats) = nats.private(&["--jetstream=false"]).await;
     let client = nats.client().await;
     assert_says(&client.producer("a").create().await.unwrap_err(), ErrorKind::Unsupported, "no JetStream");
-    //C assert_says(&client.consumer("a", "s").subscribe().await.unwrap_err(), ErrorKind::Unsupported, "no JetStream");
+    assert_says(&client.consumer("a", "s").subscribe().await.unwrap_err(), ErrorKind::Unsupported, "no JetStream");
     client.cluster("needs-none").join().await.unwrap();
 }
 
@@ -75,10 +75,10 @@ async fn what_only_pulsar_has_is_refused_when_the_handle_is_built(nats: Nats) {
     let (client, topic) = (nats.client().await, nats.topic().await);
     let compressing = client.producer(&topic).pulsar(|o| o.compression(Compression::Lz4));
     assert_says(&compressing.create().await.unwrap_err(), ErrorKind::Unsupported, "the stream's compression");
-    //C let consumer = || client.consumer(&topic, "s");
-    //C let keyed = consumer().subscription_type(pulsix::SubscriptionType::KeyShared);
-    //C assert_says(&keyed.subscribe().await.unwrap_err(), ErrorKind::Unsupported, "Failover");
-    //C assert_says(&consumer().pulsar(|o| o.priority(1)).subscribe().await.unwrap_err(), ErrorKind::Unsupported, "Pulsar");
+    let consumer = || client.consumer(&topic, "s");
+    let keyed = consumer().subscription_type(pulsix::SubscriptionType::KeyShared);
+    assert_says(&keyed.subscribe().await.unwrap_err(), ErrorKind::Unsupported, "Failover");
+    assert_says(&consumer().pulsar(|o| o.priority(1)).subscribe().await.unwrap_err(), ErrorKind::Unsupported, "Pulsar");
     let producer = client.producer(&topic).create().await.unwrap();
     let error = producer.send(Message::new("").deliver_after(ms(1))).await.unwrap_err();
     assert_says(error.error(), ErrorKind::Unsupported, "allow_msg_schedules");

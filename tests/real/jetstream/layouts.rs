@@ -42,7 +42,10 @@ async fn an_ordinary_client_reads_what_we_write_in_both_layouts(nats: Nats) {
         let producer = client.producer(&topic).jetstream(|o| o.create_partitions(partitions)).create().await.unwrap();
         let stored = producer.send(Message::new("paid").key("order-7").property("Discount", "50%")).await.unwrap();
         let [message] = &nats.stored(&topic).await[..] else { panic!("one message was sent") };
-        assert_eq!(message.subject.as_str(), stored.partition().map_or(topic.clone(), |index| format!("{topic}.{index}")));
+        assert_eq!(
+            message.subject.as_str(),
+            stored.partition().map_or(topic.clone(), |index| format!("{topic}.{index}"))
+        );
         assert_eq!((stored.partition().is_some(), &message.payload[..]), (partitions > 0, &b"paid"[..]));
         let header = |name| message.headers.as_ref().unwrap().get(name).unwrap().as_str();
         assert_eq!((header("Pulsix-Key"), header("Discount")), ("order-7", "50%"));
@@ -54,7 +57,9 @@ async fn we_read_what_an_ordinary_client_writes_in_both_layouts(nats: Nats) {
     nats.admin.create_partitioned_topic(&partitioned, 3).await;
     let context = async_nats::jetstream::new(nats.admin.connect().await.unwrap());
     let client = nats.client().await;
-    for (topic, subject, partition) in [(&plain, plain.clone(), None), (&partitioned, format!("{partitioned}.2"), Some(2))] {
+    for (topic, subject, partition) in
+        [(&plain, plain.clone(), None), (&partitioned, format!("{partitioned}.2"), Some(2))]
+    {
         let mut headers = HeaderMap::new();
         headers.insert("Pulsix-Key", "order-7");
         headers.insert("Discount", "50%25");
@@ -69,7 +74,9 @@ async fn we_read_what_an_ordinary_client_writes_in_both_layouts(nats: Nats) {
 
 async fn an_existing_stream_works_by_subject_or_name_and_is_left_alone(nats: Nats) {
     let (stream, prefix, client) = (unique("ORDERS"), unique("js"), nats.client().await);
-    nats.admin.call(&format!("STREAM.CREATE.{stream}"), &json!({"name": stream, "subjects": [format!("{prefix}.>")]})).await;
+    nats.admin
+        .call(&format!("STREAM.CREATE.{stream}"), &json!({"name": stream, "subjects": [format!("{prefix}.>")]}))
+        .await;
     let before = nats.admin.stream_info(&stream).await["config"].take();
     for region in ["eu", "us"] {
         let builder = client.producer(format!("{prefix}.{region}")).jetstream(|o| o.create_partitions(4));

@@ -20,16 +20,22 @@ macro_rules! nats_tests {
     )*};
 }
 
+mod command;
 mod errors;
-//C mod layouts;
+mod fetch;
+mod layouts;
 mod producer;
+mod push;
+mod subscriptions;
 mod three_nodes;
 mod wiretap;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use pulsix::{Client, Message, Producer, Receipt};
+use parking_lot::Mutex;
+use pulsix::{Client, Consumer, Error, ErrorKind, Message, Producer, Receipt};
 use serde_json::{Value, json};
 
 use crate::support::{self, NatsAdmin, NatsVersion, PrivateNats, soon, unique};
@@ -101,6 +107,36 @@ impl Nats {
     pub async fn stored_numbers(&self, stream: &str) -> Vec<u32> {
         self.stored(stream).await.iter().map(|message| number(&message.payload)).collect()
     }
+}
+
+/// What a consumer's error handler has been told.
+#[derive(Default)]
+pub struct Errors(Arc<Mutex<Vec<Error>>>);
+
+impl Errors {
+    pub fn handler(&self) -> impl Fn(Error) + Send + Sync + use<> {
+        let errors = self.0.clone();
+        move |error| errors.lock().push(error)
+    }
+
+    pub fn all(&self) -> Vec<Error> {
+        self.0.lock().clone()
+    }
+
+    pub fn of_kind(&self, kind: ErrorKind) -> Vec<Error> {
+        self.all().into_iter().filter(|error| error.kind() == kind).collect()
+    }
+}
+
+/// Takes and acks that many numbers.
+pub async fn receive(consumer: &Consumer, count: usize) -> Vec<u32> {
+    let mut numbers = Vec::new();
+    while numbers.len() < count {
+        let delivery = soon(consumer.recv()).await.unwrap();
+        numbers.push(number(delivery.payload()));
+        delivery.ack().await.unwrap();
+    }
+    numbers
 }
 
 pub fn ms(millis: u64) -> Duration {

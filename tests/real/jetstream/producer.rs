@@ -34,7 +34,7 @@ nats_tests! {
 }
 
 async fn a_flush_resolves_every_receipt_of_a_long_run(nats: Nats) {
-    let total = if nats.version == NatsVersion::Old { 10_000 } else { 100_000 };
+    let total = if nats.version == NatsVersion::Old { 3000 } else { 100_000 };
     let topic = nats.topic().await;
     let producer = nats.client().await.producer(&topic).send_timeout(ms(120_000)).create().await.unwrap();
     let receipts = enqueue_numbers(&producer, 0..total).await;

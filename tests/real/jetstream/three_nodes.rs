@@ -1,13 +1,15 @@
 //! A cluster that loses its leaders.
 
-use pulsix::Client;
+use std::collections::BTreeSet;
+
+use pulsix::{Client, Position, SubscriptionType};
 use serde_json::{Value, json};
 
-use super::{Nats, assert_counts_up, enqueue_numbers, ms};
+use super::{Nats, assert_counts_up, enqueue_numbers, ms, receive};
 use crate::support::{NatsCluster, NatsVersion, eventually};
 
 nats_tests! {
-    both: [killing_the_leader_costs_no_loss_duplicate_or_reorder],
+    both: [killing_the_leader_costs_no_loss_duplicate_or_reorder, consumers_miss_nothing_when_their_leader_is_killed],
 }
 
 async fn start(version: NatsVersion) -> (NatsCluster, Nats, String) {
@@ -45,4 +47,26 @@ async fn killing_the_leader_costs_no_loss_duplicate_or_reorder(nats: Nats) {
     cluster.nodes[leader].restart().await;
     cluster.leader_of(&topic).await;
     assert_counts_up(&nats.stored_numbers(&topic).await, 0..total);
+}
+
+async fn consumers_miss_nothing_when_their_leader_is_killed(nats: Nats) {
+    let (mut cluster, nats, topic) = start(nats.version).await;
+    let client = nats.client().await;
+    nats.fill(&topic, 0..300).await;
+    for kind in [SubscriptionType::Exclusive, SubscriptionType::Shared] {
+        let name = format!("{kind:?}");
+        let builder = client.consumer(&topic, &name).subscription_type(kind).start_at(Position::Earliest);
+        let builder = builder.ack_timeout(ms(5000)).jetstream(|o| o.max_ack_pending(20));
+        let consumer = builder.close_timeout(ms(60_000)).subscribe().await.unwrap();
+        let mut seen = BTreeSet::from_iter(receive(&consumer, 100).await);
+        let info = nats.consumer_info(&topic, &name).await;
+        let leader: usize = info["cluster"]["leader"].as_str().unwrap()[1..].parse().unwrap();
+        cluster.nodes[leader].kill();
+        while seen.len() < 300 {
+            seen.extend(receive(&consumer, 1).await);
+        }
+        consumer.close().await.unwrap();
+        cluster.nodes[leader].restart().await;
+        cluster.leader_of(&topic).await;
+    }
 }

@@ -106,7 +106,9 @@ impl Endpoint for Queue {
     }
 
     fn lost(&self, error: &Error) {
-        self.change(|state| drop(state.failure.get_or_insert_with(|| error.clone())));
+        self.change(|state| {
+            state.failure.get_or_insert_with(|| error.clone());
+        });
     }
 }
 

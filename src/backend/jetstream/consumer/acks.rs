@@ -71,6 +71,10 @@ impl Acks {
         }
     }
 
+    pub fn is_owing(&self) -> bool {
+        !self.owed.is_empty()
+    }
+
     /// Nacks all that is owed, oldest first.
     pub fn hand_back(&mut self, out: &mut Vec<u8>, target: &Target) {
         let mut owed: Vec<_> = self.owed.drain().collect();

@@ -7,6 +7,8 @@ mod limits;
 mod link;
 mod partition;
 mod record;
+#[cfg(test)]
+mod tests;
 mod verdict;
 mod window;
 

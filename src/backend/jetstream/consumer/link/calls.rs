@@ -14,7 +14,11 @@ use crate::backend::jetstream::consumer::acks;
 use crate::backend::jetstream::consumer::delivery::Stamp;
 use crate::backend::jetstream::consumer::lease::Lease;
 use crate::backend::jetstream::consumer::pulls::Request;
+use crate::backend::jetstream::wire::render::Publish;
 use crate::backend::{LinkError, Recovery};
+
+/// The most that closing waits for something that only keeps the order.
+const TIDYING: Duration = Duration::from_secs(2);
 
 impl consumer::Link for Link {
     fn grant(&mut self, messages: u32) {
@@ -141,6 +145,11 @@ impl Link {
                 Stamp::of(message.reply()).into_iter().for_each(|stamp| self.acks.owe(stamp));
             }
             unread.iter().filter_map(|ticket| Stamp::of(&ticket.token)).for_each(|stamp| self.acks.owe(stamp));
+            if self.acks.is_owing() {
+                // This makes the server forget our open pulls, each of which would send one message to the back.
+                let info = connection.request(Publish::new(&target.subject("INFO"), b""));
+                let _ = tokio::time::timeout(TIDYING, info).await;
+            }
             connection.control(|out| self.acks.hand_back(out, &target));
         }
         match target.with_barrier(|barrier| connection.request(barrier)).await?.status() {
