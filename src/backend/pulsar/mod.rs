@@ -17,6 +17,8 @@ use futures_util::future::BoxFuture;
 
 use self::lookup::Lookup;
 use self::pool::Pool;
+#[cfg(test)]
+pub(crate) use self::producer::in_flight;
 use super::broadcast::Channel;
 use super::consumer::{ConsumerSpec, Subscription};
 use super::producer::{ProducerSpec, Topic};

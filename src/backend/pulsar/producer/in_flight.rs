@@ -8,17 +8,19 @@ use std::collections::VecDeque;
 use crate::backend::producer::BatchInfo;
 
 /// A ledger and an entry.
-pub(super) type Position = (u64, u64);
+pub(crate) type Position = (u64, u64);
 
 #[derive(Default)]
-pub(super) struct InFlight {
+pub(crate) struct InFlight {
     batches: VecDeque<Written>,
     /// The user has repeated a sequence id, so the ids in `batches` do not rise.
     unsorted: bool,
+    /// The highest id of a batch that was given up, and may still be answered.
+    abandoned_through: Option<u64>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Written {
+pub(crate) struct Written {
     pub serial: u64,
     pub count: u32,
     pub alone: bool,
@@ -32,7 +34,7 @@ pub(super) struct Written {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Match {
+pub(crate) enum Match {
     /// The batch has all its receipts.
     Complete(Written),
     /// The receipt is for a chunk, or for a batch that was given up.
@@ -59,8 +61,14 @@ impl InFlight {
 
     pub fn abandon(&mut self, serial: u64) {
         if let Ok(index) = self.batches.binary_search_by_key(&serial, |batch| batch.serial) {
-            self.batches.remove(index);
+            let abandoned = self.batches.remove(index).map(|batch| batch.last_sequence);
+            self.abandoned_through = self.abandoned_through.max(abandoned);
         }
+    }
+
+    /// Whether an error for this batch may be meant for one that timed out, whose id the user has sent again.
+    pub fn may_be_mistaken(&self, batch: &Written) -> bool {
+        Some(batch.first_sequence) <= self.abandoned_through
     }
 
     pub fn clear(&mut self) {

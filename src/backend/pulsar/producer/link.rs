@@ -117,8 +117,9 @@ impl ProducerLink {
     fn on_error(&mut self, failure: &CommandSendError) {
         let error = refusal(failure.error, &failure.message);
         // A resend after a checksum error would be dropped as a duplicate, since the batches behind it are stored.
-        let resend = error.kind() == ErrorKind::Unavailable;
+        let mut resend = error.kind() == ErrorKind::Unavailable;
         if let Some(batch) = self.in_flight.error(failure.sequence_id) {
+            resend |= self.in_flight.may_be_mistaken(&batch);
             self.answer(&batch, if resend { Answer::Failed(error.clone()) } else { Answer::Refused(error.clone()) });
         }
         if resend || matches!(error.kind(), ErrorKind::Terminated | ErrorKind::Fenced) {

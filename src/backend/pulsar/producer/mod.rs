@@ -3,7 +3,7 @@
 
 mod body;
 mod frames;
-mod in_flight;
+pub(crate) mod in_flight;
 mod link;
 mod partition;
 
