@@ -135,7 +135,7 @@ impl Driver {
     fn on_opened(&mut self, Opened { link, last_sequence, limitation }: Opened, now: Instant) {
         tracing::debug!(topic = self.name(), "the producer is connected");
         (self.link, self.limitation) = (Some(link), limitation);
-        if self.state.on_opened(now) {
+        if self.state.on_opened(last_sequence, now) {
             self.mailbox.0.open(last_sequence, self.status());
         }
     }

@@ -100,10 +100,14 @@ impl State {
 
     /// A link has opened. Says whether it is the first, whose high mark is the only one to be trusted: later ones may
     /// count sends that were never persisted.
-    pub fn on_opened(&mut self, now: Instant) -> bool {
+    pub fn on_opened(&mut self, last_sequence: Option<u64>, now: Instant) -> bool {
         self.expire(now);
         let is_first = self.start.take().is_some();
-        self.reconnects += u64::from(!is_first);
+        if is_first {
+            self.pending.first_mark = last_sequence;
+        } else {
+            self.reconnects += 1;
+        }
         if self.stopped.is_none() {
             (self.link, self.trouble, self.shedding) = (LinkState::Ready { since: now }, None, None);
             self.pending.resend_all(&mut self.actions);
@@ -239,7 +243,13 @@ impl State {
                 None => error,
             }
         };
-        if let Some(cutoff) = now.checked_sub(send_timeout) {
+        if let Some(cutoff) =
+            now.checked_sub(send_timeout).filter(|&cutoff| self.pending.oldest().is_some_and(|oldest| oldest <= cutoff))
+        {
+            if self.settings.on_failure == OnFailure::Stop {
+                // Or the socket could pass over the expired batches, and write the next.
+                self.pending.recall_all();
+            }
             self.pending.expire(cutoff, |own| timed_out("send_timeout", send_timeout, own), &mut self.actions);
         }
         if self.close_deadline().is_some_and(|deadline| deadline <= now) && !self.pending.is_empty() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Action;
-use crate::backend::producer::{Answer, Batch};
+use crate::backend::producer::{Answer, Batch, BatchInfo};
 use crate::producer::outcome::Stored;
 use crate::producer::promise::{Promise, Tally};
 use crate::producer::send_lane::Finished;
@@ -22,6 +22,8 @@ pub(super) struct Pending {
     passed: Tally,
     /// Batches whose attempt on this link ended in an error.
     to_resend: Vec<u64>,
+    /// The server's high mark when the first link opened.
+    pub first_mark: Option<u64>,
     /// The span of the user's sequence ids that have failed.
     failed_ids: Option<RangeInclusive<u64>>,
     /// The first failure that [`Self::take_failure`] has not given out.
@@ -40,6 +42,8 @@ struct Entry {
     /// The error that ended the attempt on the present link.
     error: Option<Error>,
     first_write: Option<Ending>,
+    /// The user sends its ids again, after they failed.
+    is_retry: bool,
 }
 
 /// How an attempt ended that reached the socket.
@@ -55,6 +59,12 @@ impl Entry {
         self.written = self.written.max(self.batch.as_ref().map_or(0, |batch| batch.recall()));
     }
 
+    /// Lets go of the memory. An answer to an earlier batch with the same id can settle one that is still unwritten.
+    fn release(&mut self) {
+        self.recall();
+        self.batch = None;
+    }
+
     fn write(&mut self, actions: &mut VecDeque<Action>) {
         if let Some(batch) = &self.batch {
             self.promise.exposed = true;
@@ -65,7 +75,7 @@ impl Entry {
 
 impl Pending {
     pub fn push(&mut self, Finished { promise, batch, accepted_at }: Finished) {
-        let batch = Some(batch);
+        let (is_retry, batch) = (self.has_failed_before(&batch.info), Some(batch));
         self.entries.push_back(Entry {
             promise,
             batch,
@@ -74,6 +84,7 @@ impl Pending {
             written: 0,
             error: None,
             first_write: None,
+            is_retry,
         });
     }
 
@@ -81,9 +92,9 @@ impl Pending {
         self.entries.back_mut().into_iter().for_each(|entry| entry.write(actions));
     }
 
-    /// The link is lost.
+    /// Stops all writing. From the back, since a socket on another thread works from the front and must not leave a gap.
     pub fn recall_all(&mut self) {
-        self.entries.iter_mut().for_each(Entry::recall);
+        self.entries.iter_mut().rev().for_each(Entry::recall);
     }
 
     /// A new link has opened: everything goes out again, unchanged and in order.
@@ -101,41 +112,35 @@ impl Pending {
 
     pub fn answer(&mut self, serial: u64, messages: Range<u32>, answer: Answer, actions: &mut VecDeque<Action>) {
         let Some(index) = self.index_of(serial) else { return };
-        let entry = &mut self.entries[index];
+        let entry = &self.entries[index];
         let Some(batch) = &entry.batch else { return };
-        let (info, in_doubt) = (&batch.info, entry.in_doubt);
+        let (&BatchInfo { count, last_sequence, user_sequenced, .. }, in_doubt) = (&batch.info, entry.in_doubt);
         let id = match answer {
             Answer::Stored(id) => id,
+            Answer::BelowHighMark if self.is_duplicate(entry, &batch.info) => None,
             Answer::BelowHighMark => {
-                // The mark also passes ids that were never stored, when a later batch is.
-                let has_failed = |failed: &RangeInclusive<u64>| {
-                    *failed.start() <= info.last_sequence && info.first_sequence <= *failed.end()
-                };
-                let is_replay = info.user_sequenced && !self.failed_ids.as_ref().is_some_and(has_failed);
-                if !is_replay && entry.first_write != Some(Ending::Unanswered) {
-                    let in_doubt = if info.user_sequenced { info.count } else { in_doubt };
-                    let why = "the broker dropped it because a higher sequence id is stored under this producer's name";
-                    return self.fail(index, messages, in_doubt, &Error::new(ErrorKind::Rejected, why));
-                }
-                None
+                let why = "the broker dropped it because a higher sequence id is stored under this producer's name";
+                let in_doubt = if user_sequenced { count } else { in_doubt };
+                return self.fail(index, messages, in_doubt, &Error::new(ErrorKind::Rejected, why));
             }
             Answer::Refused(error) => return self.fail(index, messages, in_doubt, &error),
             Answer::Failed(error) => {
-                entry.error = Some(error);
+                self.entries[index].error = Some(error);
                 return self.to_resend.push(serial);
             }
         };
 
-        if messages.end >= info.count {
-            entry.promise.ledger().note_stored(info.last_sequence);
+        let entry = &mut self.entries[index];
+        if messages.end >= count {
+            entry.promise.ledger().note_stored(last_sequence);
         }
         if entry.promise.owed()[..] == [messages.clone()] {
             // Before the receipts, so that whoever has seen an outcome finds the memory free.
-            entry.batch = None;
+            entry.release();
         }
         entry.promise.settle(messages, &Ok(Stored { partition: entry.promise.ledger().partition, id }));
         if entry.promise.owed().is_empty() {
-            entry.batch = None;
+            entry.release();
         }
         // A batch that failed cannot be sent again behind one that is stored.
         for earlier in self.to_resend.extract_if(.., |earlier| *earlier < serial).collect::<Vec<_>>() {
@@ -157,6 +162,7 @@ impl Pending {
     }
 
     pub fn fail_all(&mut self, error: &Error, actions: &mut VecDeque<Action>) {
+        self.recall_all();
         (0..self.entries.len()).for_each(|index| self.give_up(index, error, actions));
     }
 
@@ -168,8 +174,7 @@ impl Pending {
 
     /// Fails what the present link has not written. The rest goes on waiting for its answer.
     pub fn fail_unwritten(&mut self, error: &Error, actions: &mut VecDeque<Action>) {
-        // From the back, since a socket on another thread works from the front and must not leave a gap.
-        self.entries.iter_mut().rev().for_each(Entry::recall);
+        self.recall_all();
         for index in 0..self.entries.len() {
             match self.entries[index] {
                 Entry { written: 0, .. } => self.give_up(index, error, actions),
@@ -211,6 +216,24 @@ impl Pending {
         usize::try_from(serial.checked_sub(self.first_serial)?).ok().filter(|&index| index < self.entries.len())
     }
 
+    /// Whether a batch below the high mark is there because it is stored. The mark also passes ids that never were, as
+    /// soon as a later batch is.
+    fn is_duplicate(&self, entry: &Entry, info: &BatchInfo) -> bool {
+        match entry.first_write {
+            _ if info.user_sequenced && Some(info.last_sequence) <= self.first_mark => true,
+            Some(Ending::Unanswered) => !entry.is_retry,
+            Some(Ending::Error) => false,
+            None => info.user_sequenced && !self.has_failed_before(info),
+        }
+    }
+
+    fn has_failed_before(&self, info: &BatchInfo) -> bool {
+        let overlaps = |failed: &RangeInclusive<u64>| {
+            *failed.start() <= info.last_sequence && info.first_sequence <= *failed.end()
+        };
+        self.failed_ids.as_ref().is_some_and(overlaps)
+    }
+
     /// Fails a batch without waiting for its answer.
     fn give_up(&mut self, index: usize, error: &Error, actions: &mut VecDeque<Action>) {
         let entry = &mut self.entries[index];
@@ -228,7 +251,7 @@ impl Pending {
         let (first, last) = (batch.info.first_sequence, batch.info.last_sequence);
         let (user_sequenced, failures) = (batch.info.user_sequenced, entry.promise.tally.failures());
         if entry.promise.owed().iter().all(|owed| messages.start <= owed.start && owed.end <= messages.end) {
-            entry.batch = None;
+            entry.release();
         }
         entry.promise.fail(messages, in_doubt, error);
         if entry.promise.tally.failures() > failures {
@@ -238,5 +261,12 @@ impl Pending {
                 self.failed_ids = Some(first.min(*known.start())..=last.max(*known.end()));
             }
         }
+    }
+}
+
+/// After a panic, a send that followed the producer's release would make the server close the shared connection.
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.recall_all();
     }
 }
