@@ -16,6 +16,8 @@ pub mod producer;
 mod runtime;
 pub mod schema;
 pub mod security;
+#[cfg(test)]
+mod simulation;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;

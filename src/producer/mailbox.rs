@@ -10,9 +10,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Waker;
 use std::time::Instant;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 use tokio::sync::{oneshot, watch};
 
+use super::Mutex;
 use super::pressure::Status;
 use super::promise::{Ledger, Observer, Tally};
 use super::receipt::Receipt;

@@ -38,6 +38,19 @@ mod pressure;
 mod promise;
 mod receipt;
 
+// The evidence.
+#[cfg(test)]
+mod model_check;
+#[cfg(all(test, feature = "pulsar"))]
+mod simulation;
+
+// The lock that senders share with the actor. The model checker's is the same, but lets it switch threads first.
+#[cfg(not(test))]
+use parking_lot::Mutex;
+
+#[cfg(test)]
+use self::model_check::Mutex;
+
 pub use self::admission::Permit;
 pub use self::builder::ProducerBuilder;
 pub use self::handle::Producer;

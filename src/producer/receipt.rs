@@ -6,9 +6,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::Mutex;
 use super::outcome::{SendError, Stored};
 
 /// The result of some messages of a batch. An id in it is that of the first.
