@@ -85,7 +85,7 @@ impl Acks {
 
     /// The group to send now, with its serial.
     pub fn next_group(&mut self, now: Instant) -> Option<(u64, &[Ack])> {
-        if self.unsent.is_empty() || self.resting_until.is_some() {
+        if self.unsent.is_empty() || self.resting_until.is_some_and(|until| now < until) {
             return None;
         }
         self.last_serial += 1;

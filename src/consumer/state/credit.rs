@@ -48,7 +48,9 @@ impl Credit {
     ///
     /// A consumer takes no more than half of what others leave, so one that is not read cannot starve the rest.
     pub fn affordable(&self, level: Level, free_bytes: usize) -> u64 {
-        let share = free_bytes.saturating_add(level.bytes) / 2 / level.lanes.max(1);
+        // Past the limit, what the lane holds is no measure of what it may have.
+        let available = if free_bytes == 0 { 0 } else { free_bytes.saturating_add(level.bytes) };
+        let share = available / 2 / level.lanes.max(1);
         (share / self.message_bytes.unwrap_or(Self::ASSUMED_MESSAGE_BYTES).max(1)).max(1) as u64
     }
 

@@ -59,11 +59,12 @@ impl State {
 
     fn ack_through(&mut self, Place { parcel, slot, .. }: &Place) {
         let id = Some(parcel.id(*slot));
-        if id <= self.acked_through {
+        let is_native = self.capabilities.is_some_and(|capabilities| capabilities.cumulative_acks);
+        // Acks that go one by one have not covered an earlier entry which arrived after them.
+        if is_native && id <= self.acked_through {
             return;
         }
-        self.acked_through = id;
-        let is_native = self.capabilities.is_some_and(|capabilities| capabilities.cumulative_acks);
+        self.acked_through = self.acked_through.max(id);
         if !is_native {
             for earlier in self.ledger.take_before(parcel.entry.ticket.id) {
                 earlier.mark_all(0..earlier.len());
