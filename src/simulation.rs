@@ -2,12 +2,16 @@
 //!
 //! `PULSIX_SEEDS` sets how many seeds run. `PULSIX_SEED` runs that one alone, and prints its steps.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Wake, Waker};
 
 const DEFAULT_SEEDS: u64 = 10_000;
+
+/// A run stops after this many seeds have failed.
+const REPORTED: usize = 20;
 
 /// The random choices of one run.
 pub(crate) struct Dice {
@@ -51,24 +55,24 @@ impl Dice {
     }
 }
 
-/// Runs `scenario` for each seed, and names the first for which it panics.
+/// Runs `scenario` for each seed, and names those for which it panics.
 pub(crate) fn run_seeds(scenario: impl Fn(Dice)) {
     let number = |name| Some(std::env::var(name).ok()?.parse::<u64>().unwrap_or_else(|why| panic!("{name}: {why}")));
     let replay = number("PULSIX_SEED");
     let seeds = replay.map_or(0..number("PULSIX_SEEDS").unwrap_or(DEFAULT_SEEDS), |seed| seed..seed + 1);
-    if let Some((seed, complaint)) = first_failure(seeds, replay.is_some(), scenario) {
-        panic!("seed {seed} failed: {complaint}\nreplay it with PULSIX_SEED={seed}");
-    }
+    let report = |(seed, complaint)| format!("seed {seed} failed: {complaint}\nreplay it with PULSIX_SEED={seed}");
+    let reports: Vec<_> = failures(seeds, replay.is_some(), scenario).take(REPORTED).map(report).collect();
+    assert!(reports.is_empty(), "\n{}", reports.join("\n"));
 }
 
 /// Asserts that a scenario with a planted fault fails, and that the first complaint is about that fault.
 pub(crate) fn assert_caught(expected: &str, scenario: impl Fn(Dice)) {
-    let (seed, complaint) = first_failure(0..DEFAULT_SEEDS, false, scenario).expect("no seed caught the fault");
+    let (seed, complaint) = failures(0..DEFAULT_SEEDS, false, scenario).next().expect("no seed caught the fault");
     assert!(complaint.contains(expected), "seed {seed} failed for another reason: {complaint}");
 }
 
-fn first_failure(mut seeds: std::ops::Range<u64>, is_replay: bool, scenario: impl Fn(Dice)) -> Option<(u64, String)> {
-    seeds.find_map(|seed| {
+fn failures(seeds: Range<u64>, is_replay: bool, scenario: impl Fn(Dice)) -> impl Iterator<Item = (u64, String)> {
+    seeds.filter_map(move |seed| {
         let dice = Dice { rng: fastrand::Rng::with_seed(seed), is_replay };
         Some((seed, complaint_of(|| scenario(dice))?))
     })

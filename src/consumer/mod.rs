@@ -26,6 +26,8 @@ mod reader;
 mod record;
 mod settings;
 mod shared;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod stats;
 
