@@ -121,11 +121,12 @@ pub(super) fn failure(address: &Address, cause: io::Error) -> Error {
         Some(rustls::Error::InvalidMessage(_)) => {
             format!("{address} does not answer in TLS; check the URL's scheme and port")
         }
-        Some(rustls::Error::AlertReceived(Alert::InternalError)) | None => {
+        None => {
             return Error::new(ErrorKind::Connection, format!("cannot connect to {address}")).caused_by(cause);
         }
+        // Pulsar answers a client certificate that it does not trust with "internal error".
         Some(rustls::Error::AlertReceived(_)) => {
-            format!("{address} refused the TLS handshake, and may want a client certificate (Tls::identity_files)")
+            format!("{address} refused the TLS handshake, and may want a client certificate that it trusts")
         }
         Some(_) => format!("the TLS handshake with {address} failed"),
     };

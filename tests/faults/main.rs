@@ -5,3 +5,4 @@ mod support;
 
 mod cluster;
 mod producer;
+mod security;

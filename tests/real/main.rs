@@ -9,3 +9,4 @@ mod harness;
 mod jetstream;
 mod pulsar_producer;
 mod pulsar_topics;
+mod security;

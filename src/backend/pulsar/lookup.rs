@@ -80,6 +80,10 @@ impl Lookup {
 
     /// The way to the broker that `previous` named as a topic's next owner when it let go of it.
     pub fn successor(&self, previous: &Connection, plain: Option<&str>, tls: Option<&str>) -> Option<Route> {
+        // Those addresses are the default listener's.
+        if self.pool.settings().pulsar.listener_name.is_some() {
+            return None;
+        }
         Some(previous.route().to(self.broker_address(plain, tls).ok()?))
     }
 
@@ -102,16 +106,17 @@ impl Lookup {
                 authoritative: Some(authoritative),
                 advertised_listener_name: self.pool.settings().pulsar.listener_name.clone(),
             };
-            let answer = match self.ask(&connection, request).await? {
+            let answer = match self.ask(&connection, request).await.map_err(|error| self.blame_listener(error))? {
                 Command::LookupTopicResponse(answer) => answer,
                 other => return Err(unexpected(&other)),
             };
-            let broker =
-                self.broker_address(answer.broker_service_url.as_deref(), answer.broker_service_url_tls.as_deref())?;
+            let (plain, tls) = (answer.broker_service_url.as_deref(), answer.broker_service_url_tls.as_deref());
             let route = if answer.proxy_through_service_url() {
+                // Whether the proxy uses TLS towards the broker is its own affair.
+                let broker = self.broker_address(plain.or(tls), tls.or(plain))?;
                 Route { address: service.clone(), behind_proxy: Some(broker) }
             } else {
-                Route::direct(broker)
+                Route::direct(self.broker_address(plain, tls)?)
             };
             if answer.response() == LookupType::Connect {
                 return Ok(route);
@@ -133,6 +138,16 @@ impl Lookup {
                 }
             }
         })
+    }
+
+    /// A broker reports a listener that it lacks as a passing fault, which would be retried until the timeout.
+    fn blame_listener(&self, error: Error) -> Error {
+        match &self.pool.settings().pulsar.listener_name {
+            Some(name) if error.to_string().contains(&format!("{name} listener")) => {
+                Error::invalid(format!("the topic's broker has no listener_name {name:?}")).caused_by(error)
+            }
+            _ => error,
+        }
     }
 
     fn broker_address(&self, plain: Option<&str>, tls: Option<&str>) -> Result<Address> {

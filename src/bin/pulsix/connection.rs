@@ -1,7 +1,9 @@
 //! The flags that say how to reach a server, shared by every command that connects.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use pulsix::security::{Credentials, OAuth2, Tls};
 use pulsix::{Client, ClientBuilder};
 
 use crate::units;
@@ -20,6 +22,103 @@ pub struct ConnectionFlags {
     /// The limit on connecting and on each request to the server [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
     operation_timeout: Option<Duration>,
+
+    /// Pulsar: use the addresses that brokers advertise under this name
+    #[arg(long, value_name = "NAME")]
+    listener_name: Option<String>,
+
+    #[command(flatten)]
+    tls: TlsFlags,
+
+    #[command(flatten)]
+    login: LoginFlags,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "TLS (pulsar+ssl:// and tls://)")]
+struct TlsFlags {
+    /// Trust the authorities in this PEM file instead of the system's; may be repeated
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Vec<PathBuf>,
+
+    /// Show the server this PEM certificate
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The private key of --tls-cert
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Expect the server's certificate to be for this name instead of the URL's host
+    #[arg(long, value_name = "NAME")]
+    tls_server_name: Option<String>,
+
+    /// NATS: start TLS before the server's greeting, for a server with handshake_first
+    #[arg(long)]
+    tls_first: bool,
+}
+
+/// The group `login` allows one way at most.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Credentials")]
+struct LoginFlags {
+    /// Log in with this token; other users of the machine can see it, unlike --token-file
+    #[arg(long, group = "login", allow_hyphen_values = true, value_parser = hidden)]
+    token: Option<Hidden>,
+
+    /// Log in with the token in this file, which is read again whenever a fresh one is needed
+    #[arg(long, value_name = "FILE", group = "login")]
+    token_file: Option<PathBuf>,
+
+    /// Log in as this user, with --password
+    #[arg(long, group = "login", requires = "password")]
+    user: Option<String>,
+
+    /// The password of --user
+    #[arg(long, requires = "user", allow_hyphen_values = true, value_parser = hidden)]
+    password: Option<Hidden>,
+
+    /// NATS: log in with this credentials file
+    #[arg(long, value_name = "FILE", group = "login")]
+    creds: Option<PathBuf>,
+
+    /// NATS: log in with the NKey seed in this file
+    #[arg(long, value_name = "FILE", group = "login")]
+    nkey: Option<PathBuf>,
+
+    /// Log in with OAuth2, as the client in this JSON file: client_id, client_secret and issuer_url
+    #[arg(long, value_name = "FILE", group = "login")]
+    oauth2_key_file: Option<PathBuf>,
+
+    /// The OAuth2 issuer, instead of the key file's
+    #[arg(long, value_name = "URL", requires = "oauth2_key_file")]
+    oauth2_issuer: Option<String>,
+
+    /// The audience to ask OAuth2 tokens for
+    #[arg(long, value_name = "AUDIENCE", requires = "oauth2_key_file")]
+    oauth2_audience: Option<String>,
+
+    /// A scope to ask for; may be repeated
+    #[arg(long, value_name = "SCOPE", requires = "oauth2_key_file")]
+    oauth2_scope: Vec<String>,
+
+    /// Trust the authorities in this PEM file for the OAuth2 server, instead of the system's
+    #[arg(long, value_name = "FILE", requires = "oauth2_key_file")]
+    oauth2_ca: Option<PathBuf>,
+}
+
+/// An argument that `Debug` does not show.
+#[derive(Clone)]
+struct Hidden(String);
+
+fn hidden(text: &str) -> Result<Hidden, std::convert::Infallible> {
+    Ok(Hidden(text.into()))
+}
+
+impl std::fmt::Debug for Hidden {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("<hidden>")
+    }
 }
 
 impl ConnectionFlags {
@@ -28,6 +127,43 @@ impl ConnectionFlags {
         Client::builder(url)
             .set(self.keep_alive, ClientBuilder::keep_alive)
             .set(self.operation_timeout, ClientBuilder::operation_timeout)
+            .set(self.tls.settings(), ClientBuilder::tls)
+            .set(self.login.credentials(), ClientBuilder::credentials)
+            .pulsar(|options| options.set(self.listener_name.as_ref(), |options, name| options.listener_name(name)))
+            .jetstream(|options| options.tls_first(self.tls.tls_first))
+    }
+}
+
+impl TlsFlags {
+    fn settings(&self) -> Option<Tls> {
+        let identity = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        let tls = (self.tls_ca.iter().fold(Tls::new(), Tls::ca_file))
+            .set(identity, |tls, (certificate, key)| tls.identity_files(certificate, key))
+            .set(self.tls_server_name.as_ref(), Tls::server_name);
+        (*self != Self::default()).then_some(tls)
+    }
+}
+
+impl LoginFlags {
+    fn credentials(&self) -> Option<Credentials> {
+        let password = self.user.as_ref().zip(self.password.as_ref());
+        let ways = [
+            self.token.as_ref().map(|token| Credentials::token(&token.0)),
+            self.token_file.as_ref().map(Credentials::token_file),
+            password.map(|(user, password)| Credentials::user_password(user, &password.0)),
+            self.creds.as_ref().map(Credentials::creds_file),
+            self.nkey.as_ref().map(Credentials::nkey_file),
+            self.oauth2().map(Credentials::oauth2),
+        ];
+        ways.into_iter().flatten().next()
+    }
+
+    fn oauth2(&self) -> Option<OAuth2> {
+        let oauth2 = OAuth2::from_key_file(self.oauth2_key_file.as_ref()?)
+            .set(self.oauth2_issuer.as_ref(), OAuth2::issuer)
+            .set(self.oauth2_audience.as_ref(), OAuth2::audience)
+            .set(self.oauth2_ca.as_ref(), |oauth2, file| oauth2.tls(Tls::new().ca_file(file)));
+        Some(self.oauth2_scope.iter().fold(oauth2, OAuth2::scope))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
 
 use crate::backend::address::Address;
 use crate::backend::auth::Login;
@@ -77,6 +78,7 @@ impl Hosts {
             let known = self.known.lock();
             [known.configured.as_slice(), &known.advertised].concat()
         };
+        let deadline = Instant::now() + self.settings.operation_timeout;
         let login = self.settings.authenticator.login().await?;
         let limit = match hosts.len() {
             0 | 1 => self.settings.operation_timeout,
@@ -84,7 +86,8 @@ impl Hosts {
         };
         let mut failure: Option<Error> = None;
         for host in hosts {
-            let error = match tokio::time::timeout(limit, attempt(host.clone(), login.clone())).await {
+            let turn_ends = deadline.min(Instant::now() + limit);
+            let error = match timeout_at(turn_ends, attempt(host.clone(), login.clone())).await {
                 Ok(Ok(connected)) => return Ok(connected),
                 Ok(Err(error)) => error,
                 Err(_) => Error::new(

@@ -1,0 +1,25 @@
+//! TLS and credentials on real servers, which each test starts with keys of its own.
+
+#[path = "../../support/security/mod.rs"]
+mod kit;
+
+mod nats;
+mod pulsar;
+
+use pulsix::{Client, ClientBuilder, Position, Producer};
+
+use crate::support::{soon, unique};
+
+/// Sends a small and a large message, and reads them back.
+async fn round_trip(builder: ClientBuilder, producer: impl AsyncFnOnce(&Client, &str) -> pulsix::Result<Producer>) {
+    let (client, topic) = (soon(builder.connect()).await.unwrap(), unique("secured"));
+    let producer = soon(producer(&client, &topic)).await.unwrap();
+    let consumer = soon(client.consumer(&topic, "check").start_at(Position::Earliest).subscribe()).await.unwrap();
+    for payload in [vec![1; 10], vec![2; 500_000]] {
+        soon(producer.send(payload.clone())).await.unwrap();
+        let delivery = soon(consumer.recv()).await.unwrap();
+        assert!(delivery.payload()[..] == payload[..]);
+        soon(delivery.ack()).await.unwrap();
+    }
+    soon(client.close()).await.unwrap();
+}
