@@ -9,10 +9,16 @@ use crate::connection::{ConnectionFlags, SetIfGiven, URL_HELP};
 use crate::interrupt::Interrupt;
 use crate::{console, units};
 
+const EXAMPLES: &str = "\
+Examples:
+  pulsix hosts pulsar://localhost:6650 checkout --show-labels
+  pulsix hosts pulsar://localhost:6650 checkout --join --lease 2s --label zone=eu";
+
 /// Print the hosts of a group as they join and leave
 ///
 /// Prints `join /X…` for each host that is present or joins later, and `leave /X…` for each that leaves.
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[arg(help = URL_HELP)]
     url: String,
