@@ -133,19 +133,26 @@ async fn pattern_finds_a_topic_that_appears_later() {
 }
 
 #[tokio::test]
-async fn errors_that_the_consumer_survives_go_to_standard_error() {
+async fn corrupt_entry_is_reported_and_the_rest_go_on() {
     let broker = Broker::start().await.unwrap();
     broker.store("orders", Entry::message("broken").corrupt(Corruption::Checksum)).unwrap();
-    broker.store("orders", Entry::message("first")).unwrap();
+    let mut consume = consume(&broker, "");
+    consume.wait_for_error("checksum").await;
+    broker.store("orders", Entry::message("whole")).unwrap();
+    assert_eq!(consume.line().await, "whole");
+}
+
+#[tokio::test]
+async fn lost_delivery_is_reported_as_a_sequence_mismatch() {
+    let broker = broker_with_numbers(1).await;
     let mut consume = consume(&broker, "--heartbeat 100ms");
-    assert_eq!(consume.line().await, "first");
+    assert_eq!(consume.line().await, "1");
 
     broker.lose_deliveries("orders", 1);
     broker.store("orders", Entry::message("lost")).unwrap();
     consume.wait_for_error("sequence mismatch").await;
     consume.signal("INT");
-    let finished = consume.finish().await.exited(0);
-    assert!(finished.stderr.contains("checksum"), "{finished:?}");
+    consume.finish().await.exited(0);
 }
 
 #[tokio::test]
