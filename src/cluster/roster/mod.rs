@@ -71,7 +71,7 @@ enum Link {
     Down { retry_at: Instant },
     Connecting { give_up_at: Instant },
     Pausing { since: Instant },
-    AwaitingEcho { previous: Instant, published: Instant, copies: u32, repeat_at: Instant },
+    AwaitingEcho { previous: Instant, published: Instant, repeat_at: Instant },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -103,6 +103,8 @@ pub(super) struct Roster {
     patience: Duration,
     trouble: Option<Error>,
     round: u64,
+    /// How long the last echo took, or the wait for one that never came.
+    round_trip: Duration,
     /// A newcomer waits for this host's next heartbeat.
     asked: bool,
     peers: Peers,
@@ -121,6 +123,7 @@ impl Roster {
             patience: settings.operation_timeout,
             trouble: None,
             round: 0,
+            round_trip: Duration::ZERO,
             asked: false,
             peers: Peers::default(),
             actions: VecDeque::new(),
@@ -154,10 +157,11 @@ impl Roster {
             }
             Link::Pausing { since } => self.start_round(since, now),
             // A heartbeat can be lost, and one loss must not cost the lease.
-            Link::AwaitingEcho { previous, published, copies, .. } if copies < BEATS_PER_LEASE => {
-                self.publish(previous, published, copies + 1, now);
+            Link::AwaitingEcho { previous, published, .. } if now < published + self.identity.lease => {
+                self.publish(previous, published, now);
             }
             Link::AwaitingEcho { .. } => {
+                self.round_trip = self.identity.lease;
                 self.actions.push_back(Action::GiveUp);
                 self.on_lost(Error::new(ErrorKind::Timeout, "no heartbeat came back for a whole lease").into(), now);
             }
@@ -222,6 +226,7 @@ impl Roster {
             return;
         }
         self.link = Link::Pausing { since: now };
+        self.round_trip = now - published;
         self.backoff.reset();
         (self.patience, self.trouble) = (self.identity.lease, None);
         self.actions.push_back(Action::Renewed(published + self.identity.lease));
@@ -245,7 +250,7 @@ impl Roster {
     fn link_deadline(&self) -> Instant {
         match self.link {
             Link::Down { retry_at: at } | Link::Connecting { give_up_at: at } => at,
-            Link::AwaitingEcho { repeat_at, .. } => repeat_at,
+            Link::AwaitingEcho { published, repeat_at, .. } => repeat_at.min(published + self.identity.lease),
             Link::Pausing { since } => {
                 let lease = self.identity.lease;
                 let roll_call = if let Stage::RollCall { until, .. } = self.stage { Some(until) } else { None };
@@ -272,10 +277,10 @@ impl Roster {
     fn start_round(&mut self, previous: Instant, now: Instant) {
         self.round += 1;
         self.asked = false;
-        self.publish(previous, now, 1, now);
+        self.publish(previous, now, now);
     }
 
-    fn publish(&mut self, previous: Instant, published: Instant, copies: u32, now: Instant) {
+    fn publish(&mut self, previous: Instant, published: Instant, now: Instant) {
         let Identity { id, is_member, lease, ref labels } = self.identity;
         let kind = match (self.stage, is_member) {
             (Stage::Starting { .. }, true) => Kind::Join,
@@ -284,7 +289,9 @@ impl Roster {
             (_, true) => Kind::Alive,
             (_, false) => Kind::Probe,
         };
-        self.link = Link::AwaitingEcho { previous, published, copies, repeat_at: now + pace(lease) };
+        // A late echo looks like a lost one. Repeats back off, so that an overloaded broker gets less to do, not more.
+        let repeat_at = now + pace(lease).max(2 * self.round_trip) + (now - published);
+        self.link = Link::AwaitingEcho { previous, published, repeat_at };
         self.actions.push_back(Action::Publish(Record { kind, id, lease, round: self.round, labels }.encode()));
     }
 

@@ -152,14 +152,27 @@ fn a_lost_heartbeat_is_repeated_and_a_silent_link_replaced() {
     let mut rig = Rig::running(ms(3000));
     rig.broker_works = false;
     rig.run(ms(3499));
-    assert_eq!((rig.published.len(), rig.connects), (6, 0));
+    assert_eq!((rig.published.len(), rig.connects), (3, 0));
     rig.run(ms(101));
-    assert_eq!((rig.published.len(), rig.connects), (6, 1));
+    assert_eq!((rig.published.len(), rig.connects), (3, 1));
     // The attempt hangs. It gets one lease, and the next gets two.
     rig.run(ms(3000));
     assert_eq!(rig.connects, 2);
     rig.run(ms(5800));
     assert_eq!(rig.connects, 2);
+}
+
+#[test]
+fn heartbeats_do_not_pile_up_at_a_slow_broker() {
+    let mut rig = Rig::running(ms(3000));
+    rig.broker_works = false;
+    for _ in 0..5 {
+        rig.published.clear();
+        rig.run(ms(2500));
+        let echo = Record { kind: Kind::Alive, id: HostId(1), lease: ms(3000), round: rig.roster.round, labels: "" };
+        rig.roster.on_record(&echo.encode(), rig.now);
+    }
+    assert_eq!((rig.published.len(), rig.connects), (1, 0));
 }
 
 #[test]
