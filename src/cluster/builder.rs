@@ -57,7 +57,8 @@ impl ClusterBuilder {
         self
     }
 
-    /// Joins the cluster as a new host. It takes about half a second, in which the members make themselves known.
+    /// Joins the cluster as a new host. It takes half a second, or up to two in a large cluster, in which the members
+    /// make themselves known.
     ///
     /// # Errors
     /// The name or a setting is not valid, the credentials may not produce and consume on the cluster's topic, or no

@@ -25,11 +25,9 @@ use crate::{Error, ErrorKind, Result};
 
 const BEATS_PER_LEASE: u32 = 6;
 
-/// The pause before a heartbeat that a newcomer has asked for. One then answers all who start together.
-const ANSWER_PAUSE: Duration = Duration::from_millis(250);
-
-/// How long a newcomer listens for answers before it calls its list complete.
-const ROLL_CALL: Duration = Duration::from_millis(500);
+/// The bounds of the pause before a heartbeat that a newcomer has asked for. One then answers all who start together.
+const SHORTEST_ANSWER_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_ANSWER_PAUSE: Duration = Duration::from_secs(1);
 
 /// The pause between the heartbeats of a host with this lease.
 fn pace(lease: Duration) -> Duration {
@@ -82,7 +80,7 @@ enum Stage {
     },
     /// Members are answering the first heartbeat.
     RollCall {
-        until: Instant,
+        since: Instant,
         deadline: Instant,
     },
     Running,
@@ -234,11 +232,11 @@ impl Roster {
         self.actions.extend(expired.into_iter().map(Action::Left));
         match self.stage {
             Stage::Starting { .. } => {
-                let until = now + ROLL_CALL;
-                self.stage = Stage::RollCall { until, deadline: after(until, self.operation_timeout) };
+                let deadline = after(now + 2 * LONGEST_ANSWER_PAUSE, self.operation_timeout);
+                self.stage = Stage::RollCall { since: now, deadline };
                 self.actions.extend(self.identity.is_member.then(|| Action::Joined(record.host())));
             }
-            Stage::RollCall { until, .. } if published >= until => {
+            Stage::RollCall { .. } if self.roll_call_end().is_some_and(|end| published >= end) => {
                 self.stage = Stage::Running;
                 self.actions.push_back(Action::Ready);
             }
@@ -253,11 +251,22 @@ impl Roster {
             Link::AwaitingEcho { published, repeat_at, .. } => repeat_at.min(published + self.identity.lease),
             Link::Pausing { since } => {
                 let lease = self.identity.lease;
-                let roll_call = if let Stage::RollCall { until, .. } = self.stage { Some(until) } else { None };
-                let sooner = [self.asked.then(|| since + ANSWER_PAUSE), self.peers.next_probe(lease, since), roll_call];
+                let answer = self.asked.then(|| since + self.answer_pause());
+                let sooner = [answer, self.peers.next_probe(lease, since), self.roll_call_end()];
                 sooner.into_iter().flatten().fold(since + pace(lease), Instant::min)
             }
         }
+    }
+
+    /// Every answer goes to every host, so a large cluster answers more slowly, or a mass start would swamp the broker.
+    fn answer_pause(&self) -> Duration {
+        Duration::from_millis(10 * self.peers.count() as u64).clamp(SHORTEST_ANSWER_PAUSE, LONGEST_ANSWER_PAUSE)
+    }
+
+    /// When a newcomer has listened long enough to call its list complete.
+    fn roll_call_end(&self) -> Option<Instant> {
+        let Stage::RollCall { since, .. } = self.stage else { return None };
+        Some(since + 2 * self.answer_pause())
     }
 
     fn stage_deadline(&self) -> Option<Instant> {

@@ -36,6 +36,10 @@ pub(super) struct Echo {
 }
 
 impl Peers {
+    pub fn count(&self) -> usize {
+        self.peers.len()
+    }
+
     /// Notes a heartbeat, and gives its host if that is new.
     pub fn hear(&mut self, record: &Record<'_>, now: Instant) -> Option<Host> {
         if let Some(peer) = self.peers.get_mut(&record.id) {

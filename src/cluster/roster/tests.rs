@@ -49,7 +49,7 @@ impl Rig {
 
     fn running(lease: Duration) -> Self {
         let mut rig = Self::new(lease);
-        rig.run(ROLL_CALL);
+        rig.run(2 * SHORTEST_ANSWER_PAUSE);
         assert_eq!(rig.roster.stage, Stage::Running);
         (rig.published, rig.connects, rig.joined) = (vec![], 0, 0);
         rig
@@ -189,11 +189,25 @@ fn a_heartbeat_that_trails_a_goodbye_does_not_bring_the_host_back() {
 fn newcomers_get_one_early_heartbeat_and_observers_are_no_hosts() {
     let mut rig = Rig::running(ms(60_000));
     (0..10).for_each(|_| rig.hear(Kind::Watch, ms(3000)));
-    rig.run(ANSWER_PAUSE);
+    rig.run(SHORTEST_ANSWER_PAUSE);
     assert_eq!(rig.published, [Kind::Alive]);
     rig.hear(Kind::Probe, ms(3000));
     rig.run(ms(5000));
     assert_eq!((rig.published.len(), rig.joined), (1, 0));
+}
+
+#[test]
+fn a_large_cluster_answers_newcomers_once_a_second() {
+    let mut rig = Rig::running(ms(60_000));
+    for id in 2..500 {
+        let record = Record { kind: Kind::Join, id: HostId(id), lease: ms(60_000), round: 1, labels: "" };
+        rig.roster.on_record(&record.encode(), rig.now);
+    }
+    for _ in 0..50 {
+        rig.hear(Kind::Watch, ms(60_000));
+        rig.run(ms(100));
+    }
+    assert_eq!(rig.published.len(), 5);
 }
 
 #[test]
