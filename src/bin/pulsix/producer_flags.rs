@@ -25,9 +25,9 @@ pub struct ProducerFlags {
     #[arg(long, value_name = "BYTES", value_parser = units::bytes, default_value = "64MiB")]
     pub memory_limit: usize,
 
-    /// How long a send may take, and how long it may wait for room
-    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration, default_value = "30s")]
-    pub send_timeout: Duration,
+    /// How long a send may take, and how long it may wait for room [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    pub send_timeout: Option<Duration>,
 
     /// How long closing waits for the remaining sends [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
@@ -59,6 +59,10 @@ pub struct ProducerFlags {
 }
 
 impl ProducerFlags {
+    pub fn send_timeout_or_default(&self) -> Duration {
+        self.send_timeout.unwrap_or(Duration::from_secs(30))
+    }
+
     /// Applies the flags that belong to the client.
     pub fn client(&self, builder: ClientBuilder) -> ClientBuilder {
         builder.send_memory_limit(self.memory_limit)
@@ -69,7 +73,7 @@ impl ProducerFlags {
         builder
             .set(self.name.clone(), ProducerBuilder::name)
             .set(self.max_pending, ProducerBuilder::max_pending_messages)
-            .send_timeout(self.send_timeout)
+            .send_timeout(self.send_timeout_or_default())
             .set(self.close_timeout, ProducerBuilder::close_timeout)
             .set(self.batch_delay, ProducerBuilder::batch_delay)
             .set(self.no_batching.then_some(Batching::Off), ProducerBuilder::batching)

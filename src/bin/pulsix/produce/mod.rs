@@ -72,7 +72,7 @@ pub async fn run(args: Args, interrupt: Interrupt) -> anyhow::Result<()> {
     let progress = progress_bar(&args, source.length);
     let format = Format { json: args.json, longest_line: args.producer.memory_limit };
     let mut feed = Feed { entries: source.start(format, progress.clone())?, events, tried: 0, next_line: 1 };
-    let mut ledger = Ledger::new(args.receipts, args.producer.send_timeout, progress);
+    let mut ledger = Ledger::new(args.receipts, args.producer.send_timeout_or_default(), progress);
     let give_up = Notify::new();
 
     let send_and_close = async {
