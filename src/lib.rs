@@ -36,3 +36,10 @@ pub use crate::error::{BoxError, Error, ErrorKind, Result};
 pub use crate::message::{Message, MessageId};
 #[doc(no_inline)]
 pub use crate::producer::{Batching, FlushError, OnFailure, Outcome, Producer, Receipt, SendError, TryEnqueueError};
+
+/// What the benchmarks need of the private parts. Not public API: it may change in any release.
+#[cfg(feature = "__bench")]
+#[doc(hidden)]
+pub mod __bench {
+    pub use crate::producer::rig::{Command, MailboxRig};
+}

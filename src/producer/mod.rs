@@ -51,6 +51,9 @@ use parking_lot::Mutex;
 #[cfg(test)]
 use self::model_check::Mutex;
 
+#[cfg(feature = "__bench")]
+pub(crate) mod rig;
+
 pub use self::admission::Permit;
 pub use self::builder::ProducerBuilder;
 pub use self::handle::Producer;

@@ -1,5 +1,6 @@
 //! The `pulsix` command. It uses the library's public API alone.
 
+mod bench;
 mod broker;
 mod completions;
 mod connection;
@@ -47,6 +48,7 @@ enum Command {
     Hosts(hosts::Args),
     Consume(consume::Args),
     Broker(broker::Args),
+    Bench(bench::Args),
     Perf(perf::Args),
     Completions(completions::Args),
 }
@@ -58,6 +60,7 @@ impl Command {
             Self::Hosts(args) => hosts::run(args, interrupt).await,
             Self::Consume(args) => consume::run(args, interrupt).await,
             Self::Broker(args) => broker::run(args, interrupt).await,
+            Self::Bench(args) => bench::run(args, interrupt).await,
             Self::Perf(args) => perf::run(args, interrupt).await,
             Self::Completions(args) => completions::run(&args),
         }

@@ -1,0 +1,156 @@
+//! A TCP proxy on loopback that makes a healthy server look faulty. It knows no protocol.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep_until};
+
+use super::scenario::Fault;
+
+const CHUNK: usize = 64 << 10;
+/// Small enough for a limited rate to be smooth.
+const LIMITED_CHUNK: usize = 4 << 10;
+/// How much of the time that a coarse timer overslept a limited rate makes up for.
+const TIMER_SLACK: Duration = Duration::from_millis(5);
+/// How many reads from the server can be held back. After that the server's socket is not read.
+const HELD_CHUNKS: usize = 4096;
+
+/// It runs on a thread of its own until it is dropped.
+pub struct Proxy {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+    _stop: oneshot::Sender<()>,
+}
+
+struct Shared {
+    server: String,
+    fault: watch::Sender<Option<Fault>>,
+    cut: Notify,
+    bytes_to_server: AtomicU64,
+}
+
+impl Proxy {
+    /// `server` is a `host:port`.
+    pub fn start(server: String) -> io::Result<Self> {
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        let address = listener.local_addr()?;
+        let (fault, cut, bytes_to_server) = Default::default();
+        let shared = Arc::new(Shared { server, fault, cut, bytes_to_server });
+        let (_stop, stopped) = oneshot::channel();
+        let accepting = accept(listener, shared.clone());
+        let serve = async {
+            tokio::select! {
+                result = accepting => result,
+                _ = stopped => Ok(()),
+            }
+        };
+        std::thread::Builder::new().name("proxy".into()).spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            if let Err(error) = runtime.and_then(|runtime| runtime.block_on(serve)) {
+                crate::console::error(format_args!("the local proxy has stopped: {error}"));
+            }
+        })?;
+        Ok(Self { address, shared, _stop })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn set_fault(&self, fault: Option<Fault>) {
+        self.shared.fault.send_replace(fault);
+    }
+
+    pub fn cut_connections(&self) {
+        self.shared.cut.notify_waiters();
+    }
+
+    pub fn bytes_to_server(&self) -> u64 {
+        self.shared.bytes_to_server.load(Relaxed)
+    }
+}
+
+async fn accept(listener: std::net::TcpListener, shared: Arc<Shared>) -> io::Result<()> {
+    let listener = TcpListener::from_std(listener)?;
+    loop {
+        let (client, _) = listener.accept().await?;
+        let shared = shared.clone();
+        // However a connection ends, the client finds it closed, as it would without a proxy.
+        tokio::spawn(async move { shared.relay(client).await });
+    }
+}
+
+impl Shared {
+    async fn relay(&self, mut client: TcpStream) -> io::Result<()> {
+        let mut server = TcpStream::connect(&self.server).await?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        tokio::select! {
+            result = self.carry_sends(from_client, to_server) => result,
+            result = self.carry_answers(from_server, to_client) => result,
+            () = self.cut.notified() => Ok(()),
+        }
+    }
+
+    async fn carry_sends(&self, client: ReadHalf<'_>, mut server: WriteHalf<'_>) -> io::Result<()> {
+        let mut buffer = vec![0; CHUNK];
+        let mut free_at = Instant::now();
+        loop {
+            client.readable().await?;
+            let limit = match self.outlast(Fault::StopReading).await {
+                Some(Fault::LimitRate { bytes_per_second }) => Some(bytes_per_second),
+                _ => None,
+            };
+            let read = match client.try_read(&mut buffer[..limit.map_or(CHUNK, |_| LIMITED_CHUNK)]) {
+                Ok(0) => return Ok(()),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+                read => read?,
+            };
+            self.bytes_to_server.fetch_add(read as u64, Relaxed);
+            server.write_all(&buffer[..read]).await?;
+            if let Some(rate) = limit {
+                free_at =
+                    free_at.max(Instant::now() - TIMER_SLACK) + Duration::from_secs_f64(read as f64 / rate as f64);
+                sleep_until(free_at).await;
+            }
+        }
+    }
+
+    /// Reading goes on while writing is held, so that delays overlap as they do on a long wire.
+    async fn carry_answers(&self, mut server: ReadHalf<'_>, mut client: WriteHalf<'_>) -> io::Result<()> {
+        let (hold, mut held) = mpsc::channel(HELD_CHUNKS);
+        let read = async move {
+            let mut buffer = vec![0; CHUNK];
+            loop {
+                let read = server.read(&mut buffer).await?;
+                if read == 0 || hold.send((Instant::now(), buffer[..read].to_vec())).await.is_err() {
+                    return Ok(());
+                }
+            }
+        };
+        let write = async {
+            while let Some((arrived, chunk)) = held.recv().await {
+                if let Some(Fault::DelayReceipts(delay)) = self.outlast(Fault::WithholdReceipts).await {
+                    sleep_until(arrived + delay).await;
+                }
+                client.write_all(&chunk).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(read, write).map(drop)
+    }
+
+    /// Waits while `fault` holds, and gives the one that holds then.
+    async fn outlast(&self, fault: Fault) -> Option<Fault> {
+        *self.fault.subscribe().wait_for(|current| *current != Some(fault)).await.ok()?
+    }
+}

@@ -1,0 +1,94 @@
+//! `--report`: one HTML page that needs no other file.
+
+mod panels;
+mod plot;
+
+use std::fmt::Write;
+
+use super::figures::Run;
+use super::scenario::{Pace, Scenario, Trial};
+use super::{human, table};
+
+pub fn page(scenarios: &[Scenario], runs: &[Run], server: Option<&str>) -> anyhow::Result<String> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let circumstances = format!(
+        "pulsix {}{} against {}, on {} {} with {cores} cores",
+        env!("CARGO_PKG_VERSION"),
+        if cfg!(debug_assertions) { " (a debug build)" } else { "" },
+        server.unwrap_or("the embedded broker"),
+        std::env::consts::OS,
+        std::env::consts::ARCH,
+    );
+    let mut sections = String::new();
+    for scenario in scenarios {
+        let runs: Vec<_> = runs.iter().filter(|run| run.scenario == scenario.name).collect();
+        if !runs.is_empty() {
+            section(&mut sections, scenario, &runs)?;
+        }
+    }
+    Ok(format!(
+        include_str!("page.html"),
+        style = include_str!("style.css"),
+        circumstances = escape(&circumstances),
+        sections = sections,
+        table = summary(runs)?,
+        legend = table::LEGEND,
+    ))
+}
+
+fn summary(runs: &[Run]) -> anyhow::Result<String> {
+    let mut html = format!("<tr><th>{}</th></tr>\n", table::HEADINGS.join("</th><th>"));
+    for run in runs {
+        let cells = table::row(run);
+        let [label, figures @ .., verdict] = &cells[..] else { continue };
+        let (link, figures) = (format!("<a href=\"#{}\">{label}</a>", run.scenario), figures.join("</td><td>"));
+        writeln!(
+            html,
+            "<tr><td>{link}</td><td>{figures}</td><td class=\"{}\">{verdict}</td></tr>",
+            verdict.to_lowercase()
+        )?;
+    }
+    Ok(html)
+}
+
+fn section(html: &mut String, scenario: &Scenario, runs: &[&Run]) -> anyhow::Result<()> {
+    let Scenario { name, summary, lesson, trials, .. } = scenario;
+    writeln!(html, "<section id=\"{name}\">\n<h2>{summary} <code>{name}</code></h2>\n<p>{lesson}</p>")?;
+    let measured: Vec<_> = runs.iter().filter_map(|run| run.figures()).collect();
+    if let (Some(trial), Some(first)) = (trials.first(), measured.first()) {
+        let chart = if trials.len() > 1 { panels::sweep(runs) } else { panels::over_time(trial, first) };
+        writeln!(html, "<figure role=\"img\" aria-label=\"{summary}\">\n{}</figure>", plot::svg(&chart)?)?;
+        writeln!(html, "<p class=\"aside\">{}</p>", describe_load(trial, first.message_bytes))?;
+    }
+
+    let mut remarks: Vec<_> = runs.iter().flat_map(|run| table::remarks(run)).map(|text| escape(&text)).collect();
+    remarks.dedup();
+    if let [figures] = measured[..] {
+        remarks.extend(figures.worst_pressure.iter().map(|pressure| {
+            format!("at the worst moment, <code>producer.pressure()</code> said: <q>{}</q>", escape(pressure))
+        }));
+    }
+    let breaches: Vec<_> = measured.iter().flat_map(|figures| &figures.broken_promises).collect();
+    remarks.extend(breaches.iter().map(|breach| format!("<b class=\"broken\">broken promise:</b> {}", escape(breach))));
+    if breaches.is_empty() && !measured.is_empty() {
+        let read_back = human::exact(measured.iter().map(|figures| figures.read_back).sum());
+        remarks.push(format!(
+            "<b class=\"kept\">promises kept:</b> {read_back} messages read back, and every outcome was true"
+        ));
+    }
+    writeln!(html, "<ul>\n<li>{}</li>\n</ul>\n</section>", remarks.join("</li>\n<li>"))?;
+    Ok(())
+}
+
+fn describe_load(trial: &Trial, message_bytes: usize) -> String {
+    let pace = match trial.pace {
+        Pace::Every { period, messages } => format!("{} every {period:?}", human::exact(messages)),
+        Pace::FlatOut => "as fast as they are accepted".into(),
+    };
+    let senders = if trial.senders == 1 { "one sender".into() } else { format!("{} senders", trial.senders) };
+    format!("Load: messages of {} from {senders}, {pace}.", human::bytes(message_bytes as f64))
+}
+
+fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}

@@ -1,0 +1,108 @@
+//! The real mailbox without an actor or a server, for a benchmark to fill and to drain.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+
+use super::mailbox::{Letter, Mailbox};
+use super::send_lane::BATCH_OVERHEAD;
+use super::settings::{Batching, Settings};
+use crate::backend::LinkError;
+use crate::backend::producer::{Destination, Measure, Opened, Outgoing};
+use crate::memory::Budget;
+use crate::message::Envelope;
+use crate::{Error, ErrorKind, Result};
+
+/// What a partition's actor can be asked to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Command {
+    /// Go on after an attempt to connect.
+    Reconnect,
+    /// Close.
+    Close,
+    /// Flush.
+    Flush,
+    /// Write a batch.
+    Send,
+}
+
+/// A mailbox in which every send is a letter of its own, which makes the longest queue.
+pub struct MailboxRig {
+    mailbox: Mailbox,
+    reason: Error,
+    created: Instant,
+}
+
+impl MailboxRig {
+    /// An empty mailbox with permits for `max_pending_messages` sends.
+    pub fn new(max_pending_messages: usize) -> Self {
+        let settings = Settings { max_pending_messages, batching: Batching::Off, ..Settings::default() };
+        let mailbox = Mailbox::new(settings, Arc::new(Nowhere), None, Arc::new(Budget::new(usize::MAX)), None);
+        Self { mailbox, reason: Error::closed("the producer"), created: Instant::now() }
+    }
+
+    /// Posts `command` as the producer would, and says whether there was room. Only a send has a payload.
+    pub fn post(&self, command: Command, payload: &[u8]) -> bool {
+        match command {
+            Command::Reconnect => self.mailbox.reconnected(Err(self.reason.clone().into())),
+            Command::Close => self.mailbox.close(self.reason.clone(), None),
+            Command::Flush => drop(self.mailbox.flush()),
+            Command::Send => {
+                let message = Outgoing { payload: Some(payload), envelope: &Envelope::default() };
+                let measure = Measure { bytes: payload.len(), alone: false };
+                let room = self.mailbox.semaphore.try_acquire(measure.bytes + BATCH_OVERHEAD);
+                return room.is_ok_and(|room| self.mailbox.send(room, message, measure, Instant::now).is_ok());
+            }
+        }
+        true
+    }
+
+    /// Takes the next letter, as the actor would.
+    pub fn take(&self) -> Option<Command> {
+        Some(match self.mailbox.take(false, self.created, Waker::noop())? {
+            Letter::Reconnected(_) => Command::Reconnect,
+            Letter::Close(_) => Command::Close,
+            Letter::Flush(_) => Command::Flush,
+            Letter::Send(_) | Letter::Arm(_) => Command::Send,
+        })
+    }
+}
+
+impl fmt::Debug for MailboxRig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MailboxRig").finish_non_exhaustive()
+    }
+}
+
+/// A partition on no server. A body is just the payloads.
+struct Nowhere;
+
+impl Destination for Nowhere {
+    fn name(&self) -> &str {
+        "nowhere"
+    }
+
+    fn measure(&self, message: Outgoing<'_>) -> Result<Measure> {
+        Ok(Measure { bytes: message.payload.map_or(0, <[u8]>::len), alone: false })
+    }
+
+    fn batch_limit(&self) -> usize {
+        usize::MAX
+    }
+
+    fn append(&self, body: &mut Vec<u8>, message: Outgoing<'_>) {
+        body.extend_from_slice(message.payload.unwrap_or_default());
+    }
+
+    fn encode_alone(&self, body: &mut Vec<u8>, message: Outgoing<'_>) -> Result<()> {
+        self.append(body, message);
+        Ok(())
+    }
+
+    fn connect(self: Arc<Self>) -> BoxFuture<'static, Result<Opened, LinkError>> {
+        Box::pin(async { Err(Error::new(ErrorKind::Unsupported, "the rig has no server").into()) })
+    }
+}

@@ -1,0 +1,115 @@
+//! `pulsix bench`. These tests look at outcomes and at the shape of the output, and never at speed.
+
+use pulsix::testing::{Broker, CommandKind};
+use serde_json::{Value, json};
+
+use crate::support::{PATIENCE, Running, pulsix};
+
+async fn bench(arguments: &[&str]) -> Vec<Value> {
+    pulsix(&[&["bench", "--json"], arguments].concat(), "").await.exited(0).json_lines()
+}
+
+#[track_caller]
+fn count(run: &Value, pointer: &str) -> u64 {
+    run.pointer(pointer).and_then(Value::as_u64).unwrap_or_else(|| panic!("no {pointer} in {run}"))
+}
+
+#[tokio::test]
+async fn the_list_has_a_line_for_each_scenario_with_its_name_first() {
+    let listed = pulsix(&["bench", "--list"], "").await.exited(0);
+    let names: Vec<_> = listed.lines().iter().filter_map(|line| line.split_whitespace().next()).collect();
+    assert!(names.len() >= 10 && names.contains(&"healthy") && names.contains(&"sweep"), "{names:?}");
+}
+
+#[tokio::test]
+async fn the_default_set_prints_a_table_and_draws_a_plot_of_each_scenario() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("report.html");
+    let finished = pulsix(&["bench", "--report", path.to_str().unwrap()], "").await.exited(0);
+    let (lines, page) = (finished.lines(), std::fs::read_to_string(path).unwrap());
+
+    assert!(["msg/s", "p99", "flush", "close", "not stored"].iter().all(|heading| lines[0].contains(heading)));
+    for (line, name) in lines[1..].iter().zip(["healthy", "flat-out", "full-queue", "stalled"]) {
+        assert!(line.starts_with(name) && line.ends_with("kept"), "{line}");
+        assert!(page.contains(&format!("<section id=\"{name}\">")));
+    }
+    assert_eq!(page.matches("<svg").count(), 4);
+    assert!(page.contains("the broker reads nothing"), "the fault is not marked");
+    assert!(["<script", "<link", "src=", "url("].iter().all(|outside| !page.contains(outside)));
+}
+
+#[tokio::test]
+async fn sends_to_a_broker_that_never_reads_fail_and_are_all_reported() {
+    let run = &bench(&["memory-small", "--memory-limit", "1MiB"]).await[0];
+    let [stored, not_stored, maybe_stored] =
+        ["stored", "not_stored", "maybe_stored"].map(|outcome| count(run, &format!("/outcomes/{outcome}")));
+    assert_eq!((stored, not_stored + maybe_stored), (0, count(run, "/outcomes/accepted")), "{run}");
+    assert_eq!(count(run, "/flush/maybe_stored") + count(run, "/close/maybe_stored"), maybe_stored);
+    assert!((1..=1 << 20).contains(&count(run, "/memory/peak_bytes")), "{run}");
+    assert_eq!(run["broken_promises"], json!([]));
+}
+
+#[tokio::test]
+async fn producer_flags_override_a_scenarios_own_settings() {
+    let run = &bench(&["timeouts", "--no-batching", "--send-timeout", "700ms", "--max-pending", "5"]).await[0];
+    assert_eq!(count(run, "/batches"), count(run, "/outcomes/accepted"));
+    assert_eq!(run["flush"]["limit_ms"], 700.0);
+    assert!(count(run, "/flush/pending") <= 5);
+}
+
+#[tokio::test]
+async fn with_a_url_the_faults_come_from_the_proxy() {
+    let broker = Broker::builder().behind_proxy(true).start().await.unwrap();
+    let runs = bench(&["reconnect-storm", "stuck-partition", "--url", broker.url()]).await;
+    assert!(count(&runs[0], "/reconnects") > 0);
+    assert_eq!(count(&runs[0], "/read_back"), count(&runs[0], "/outcomes/accepted"));
+    assert_eq!(runs[1]["status"], "skipped");
+    assert!(broker.topics().iter().all(|topic| broker.backlog(topic, "audit").is_none()));
+}
+
+#[tokio::test]
+async fn a_scenario_whose_sends_would_go_around_the_proxy_says_that_it_cannot_run() {
+    let broker = Broker::start().await.unwrap();
+    let finished = pulsix(&["bench", "stalled", "--url", broker.url()], "").await.exited(0);
+    assert!(finished.stdout.contains("stalled: cannot run there: lookups name"), "{finished:?}");
+}
+
+#[tokio::test]
+async fn a_confirmed_message_that_cannot_be_read_back_is_a_broken_promise() {
+    let broker = Broker::start().await.unwrap();
+    // The lab's consumer connects again to a topic that has lost what it held.
+    let holding = broker.on(CommandKind::Send).payload(END_MARK).hold();
+    let running = Running::start(&["bench", "healthy", "--url", broker.url()]);
+    broker.wait_until(PATIENCE, |_| holding.hits() > 0).await.unwrap();
+    broker.delete_topic(&broker.topics()[0]).unwrap();
+    holding.release();
+
+    let finished = running.finish().await.exited(1);
+    assert!(finished.stdout.contains("BROKEN"), "{finished:?}");
+    assert!(finished.stderr.contains("reported stored, but the topic lacks them"), "{finished:?}");
+}
+
+const END_MARK: &[u8] = b"\0\xff\xff\xff\xff\xff\xff\xff";
+
+#[tokio::test]
+async fn a_signal_ends_the_run_and_removes_its_subscription() {
+    let broker = Broker::builder().behind_proxy(true).start().await.unwrap();
+    let holding = broker.on(CommandKind::Send).hold();
+    let running = Running::start(&["bench", "healthy", "--url", broker.url()]);
+    broker.wait_until(PATIENCE, |_| holding.hits() > 0).await.unwrap();
+    running.signal("TERM");
+    running.finish().await.failed_saying(&["interrupted"]);
+    assert_eq!(broker.backlog(&broker.topics()[0], "audit"), None);
+}
+
+#[tokio::test]
+async fn bad_input_gets_one_clear_error() {
+    let unknown = pulsix(&["bench", "helthy"], "").await.exited(2);
+    assert!(unknown.stderr.contains("healthy"), "{unknown:?}");
+    pulsix(&["bench", "--url", "ftp://127.0.0.1"], "").await.failed_saying(&["ftp://", "pulsar://"]);
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("missing/report.html");
+    let unwritable = pulsix(&["bench", "--report", path.to_str().unwrap()], "").await;
+    assert!(unwritable.failed_saying(&["report.html"]).stdout.is_empty());
+}
