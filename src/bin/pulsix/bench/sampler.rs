@@ -11,7 +11,7 @@ use super::human::millis;
 use super::load::Load;
 use super::scenario::{Target, Trial};
 
-pub const INTERVAL: Duration = Duration::from_millis(50);
+const INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Sampler<'a> {
     load: &'a Load,
@@ -35,16 +35,17 @@ pub struct Sampler<'a> {
 
 impl<'a> Sampler<'a> {
     pub fn new(load: &'a Load, consumer: &'a Consumer, trial: &'a Trial) -> Self {
+        let resident_at_start = resident_bytes().filter(|_| trial.target == Some(Target::BoundedProcess));
         Self {
             load,
             consumer,
             trial,
             before: load.producer.stats(),
             latencies: Histogram::new_from(&load.notes.borrow().latencies),
-            resident_at_start: resident_bytes().filter(|_| trial.target == Some(Target::BoundedProcess)),
+            resident_at_start,
             last: load.start,
             oldest_send_age: Duration::ZERO,
-            samples: vec![Sample::default()],
+            samples: vec![Sample { growth_bytes: resident_at_start.map(|_| 0), ..Sample::default() }],
             longest_pause: Duration::ZERO,
             worst_pressure: None,
             memory_limit_bound: false,

@@ -24,6 +24,8 @@ pub const LEGEND: &str = "\
 p50, p99: from when a message was due until it was stored. waiting: the share of the time that senders waited for room.
 memory: the most that the producer held. maybe: written but never confirmed. *: called while the queue was full.";
 
+const NOTABLE_PAUSE_MS: f64 = 50.0;
+
 pub fn render(runs: &[Run]) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(HEADINGS).add_rows(runs.iter().map(row));
@@ -36,7 +38,15 @@ pub fn render(runs: &[Run]) -> String {
         .flat_map(|run| remarks(run).into_iter().map(|remark| format!("{}: {remark}", run.scenario)))
         .collect();
     remarks.dedup();
+    remarks.extend(busy_machine(runs));
     [table.trim_fmt(), LEGEND.into(), remarks.join("\n")].join("\n\n").trim_end().to_owned()
+}
+
+/// A warning, if the lab itself was kept waiting for long enough to show in the figures.
+pub fn busy_machine(runs: &[Run]) -> Option<String> {
+    let pause = runs.iter().filter_map(Run::figures).map(|figures| figures.longest_pause_ms).fold(0.0, f64::max);
+    (pause > NOTABLE_PAUSE_MS)
+        .then(|| format!("The machine was busy: it held the lab up for as long as {}.", human::time(pause)))
 }
 
 pub fn remarks(run: &Run) -> Vec<String> {

@@ -54,7 +54,7 @@ fn throughput_kept(window: Option<Window>, samples: &[Sample]) -> Finding {
     };
     let kept = rate(true) / rate(false);
     if !kept.is_finite() {
-        return unmeasured("the run was too short to compare the other partitions' throughput");
+        return unmeasured("there are too few samples to compare the other partitions' throughput");
     }
     let (share, target) = (human::percent(kept), human::percent(LEAST_THROUGHPUT_KEPT));
     let text = format!("the other partitions kept {share} of their throughput (target {target})");

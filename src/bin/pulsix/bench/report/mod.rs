@@ -12,28 +12,41 @@ use super::{human, table};
 pub fn page(scenarios: &[Scenario], runs: &[Run], server: Option<&str>) -> anyhow::Result<String> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let circumstances = format!(
-        "pulsix {}{} against {}, on {} {} with {cores} cores",
+        "pulsix {}{} against {}, on {} {} with {cores} cores. {}",
         env!("CARGO_PKG_VERSION"),
         if cfg!(debug_assertions) { " (a debug build)" } else { "" },
         server.unwrap_or("the embedded broker"),
         std::env::consts::OS,
         std::env::consts::ARCH,
+        table::busy_machine(runs).unwrap_or_default(),
     );
-    let mut sections = String::new();
+    let (mut sections, mut links) = (String::new(), String::new());
     for scenario in scenarios {
         let runs: Vec<_> = runs.iter().filter(|run| run.scenario == scenario.name).collect();
         if !runs.is_empty() {
             section(&mut sections, scenario, &runs)?;
+            writeln!(links, "<a href=\"#{0}\">{0}</a>", scenario.name)?;
         }
     }
     Ok(format!(
         include_str!("page.html"),
         style = include_str!("style.css"),
         circumstances = escape(&circumstances),
+        verdict = verdict(runs),
+        links = links,
         sections = sections,
         table = summary(runs)?,
         legend = table::LEGEND,
     ))
+}
+
+fn verdict(runs: &[Run]) -> String {
+    let measured = runs.iter().filter_map(Run::figures);
+    match (measured.clone().filter(|figures| !figures.broken_promises.is_empty()).count(), measured.count()) {
+        (_, 0) => "<b>No scenario could run there.</b>".into(),
+        (0, _) => "<b class=\"kept\">Every promise was kept.</b>".into(),
+        (broken, all) => format!("<b class=\"broken\">A promise was broken in {broken} of {all} runs.</b>"),
+    }
 }
 
 fn summary(runs: &[Run]) -> anyhow::Result<String> {
@@ -63,7 +76,7 @@ fn section(html: &mut String, scenario: &Scenario, runs: &[&Run]) -> anyhow::Res
 
     let mut remarks: Vec<_> = runs.iter().flat_map(|run| table::remarks(run)).map(|text| escape(&text)).collect();
     remarks.dedup();
-    if let [figures] = measured[..] {
+    if let ([figures], [Trial { fault: Some(_), .. }]) = (&measured[..], &trials[..]) {
         remarks.extend(figures.worst_pressure.iter().map(|pressure| {
             format!("at the worst moment, <code>producer.pressure()</code> said: <q>{}</q>", escape(pressure))
         }));
@@ -82,7 +95,9 @@ fn section(html: &mut String, scenario: &Scenario, runs: &[&Run]) -> anyhow::Res
 
 fn describe_load(trial: &Trial, message_bytes: usize) -> String {
     let pace = match trial.pace {
-        Pace::Every { period, messages } => format!("{} every {period:?}", human::exact(messages)),
+        Pace::Every { period, messages } => {
+            format!("{} every {}", human::exact(messages), human::time(human::millis(period)))
+        }
         Pace::FlatOut => "as fast as they are accepted".into(),
     };
     let senders = if trial.senders == 1 { "one sender".into() } else { format!("{} senders", trial.senders) };

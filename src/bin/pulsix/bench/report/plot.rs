@@ -7,16 +7,16 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 const WIDTH: u32 = 920;
-const PANEL_HEIGHT: u32 = 150;
+const PANEL_HEIGHT: u32 = 160;
 /// Above the panels, for the fault and the calls.
-const BANNER_HEIGHT: u32 = 46;
-const TITLE_HEIGHT: u32 = 28;
+const BANNER_HEIGHT: u32 = 50;
+const TITLE_HEIGHT: u32 = 34;
 const X_LABELS_HEIGHT: u32 = 22;
 const Y_LABELS_WIDTH: u32 = 64;
 const RIGHT_MARGIN: u32 = 18;
 const FONT_SIZE: u32 = 13;
 /// SVG text cannot be measured without the reader's fonts. This suits the widest that are common.
-const GLYPH_WIDTH: f64 = 6.8;
+const GLYPH_WIDTH: f64 = 6.5;
 
 const INK: RGBColor = RGBColor(31, 41, 51);
 const FAINT_INK: RGBColor = RGBColor(97, 110, 124);
@@ -116,22 +116,26 @@ fn draw_banner(root: &Area, chart: &Chart, xs: &Range<f64>) -> anyhow::Result<()
         root.draw(&Rectangle::new([(pixel(*from), 0), (pixel(*until), 22)], FAULT_SHADE.filled()))?;
         root.draw_text(label, &text(FAULT_INK, HPos::Center), (pixel(*from).midpoint(pixel(*until)), 12))?;
     }
+    let mut taken_until = 0;
     for Span { label, from, until } in &chart.calls {
         let (from, until) = (pixel(*from) - 1, pixel(*until) + 1);
-        root.draw(&Rectangle::new([(from, 30), (until, 40)], INK.filled()))?;
-        root.draw_text(label, &text(INK, HPos::Right), (from - 6, 36))?;
+        // A label that would run into the call before goes on the next row.
+        let middle = if from - width_of(label) < taken_until { 48 } else { 34 };
+        root.draw(&Rectangle::new([(from, middle - 5), (until, middle + 4)], INK.filled()))?;
+        root.draw_text(label, &text(INK, HPos::Right), (from - 6, middle))?;
+        taken_until = until;
     }
     Ok(())
 }
 
 /// The title on the left, and the legend on the right.
 fn draw_heading(area: &Area, panel: &Panel) -> anyhow::Result<()> {
-    let middle = TITLE_HEIGHT as i32 / 2 + 2;
+    let middle = TITLE_HEIGHT as i32 - 14;
     let bold = font().style(FontStyle::Bold).color(&INK).pos(Pos::new(HPos::Left, VPos::Center));
     area.draw_text(panel.title, &bold, (Y_LABELS_WIDTH as i32, middle))?;
     let mut left = (WIDTH - RIGHT_MARGIN) as i32;
     for Line { label, color, .. } in panel.lines.iter().rev() {
-        left -= (label.len() as f64 * GLYPH_WIDTH) as i32 + 4;
+        left -= width_of(label);
         area.draw_text(label, &text(INK, HPos::Left), (left, middle))?;
         area.draw(&PathElement::new([(left - 22, middle), (left - 6, middle)], color.stroke_width(3)))?;
         left -= 36;
@@ -174,6 +178,10 @@ fn draw_panel(area: &Area, panel: &Panel, chart: &Chart, xs: &Range<f64>) -> any
         }
     }
     Ok(())
+}
+
+fn width_of(label: &str) -> i32 {
+    (label.len() as f64 * GLYPH_WIDTH) as i32 + 6
 }
 
 fn font() -> FontDesc<'static> {
