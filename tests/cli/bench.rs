@@ -1,6 +1,6 @@
 //! `pulsix bench`. These tests look at outcomes and at the shape of the output, and never at speed.
 
-use pulsix::testing::{Broker, CommandKind};
+use pulsix::testing::{Broker, CommandKind, Entry};
 use serde_json::{Value, json};
 
 use crate::support::{PATIENCE, Running, pulsix};
@@ -75,21 +75,19 @@ async fn a_scenario_whose_sends_would_go_around_the_proxy_says_that_it_cannot_ru
 }
 
 #[tokio::test]
-async fn a_confirmed_message_that_cannot_be_read_back_is_a_broken_promise() {
+async fn a_topic_that_contradicts_the_outcomes_is_a_broken_promise() {
     let broker = Broker::start().await.unwrap();
-    // The lab's consumer connects again to a topic that has lost what it held.
-    let holding = broker.on(CommandKind::Send).payload(END_MARK).hold();
+    let holding = broker.on(CommandKind::Send).hold();
     let running = Running::start(&["bench", "healthy", "--url", broker.url()]);
     broker.wait_until(PATIENCE, |_| holding.hits() > 0).await.unwrap();
-    broker.delete_topic(&broker.topics()[0]).unwrap();
+    // A copy of the first sender's first message.
+    broker.store(&broker.topics()[0], Entry::message(vec![0; 100])).unwrap();
     holding.release();
 
     let finished = running.finish().await.exited(1);
     assert!(finished.stdout.contains("BROKEN"), "{finished:?}");
-    assert!(finished.stderr.contains("reported stored, but the topic lacks them"), "{finished:?}");
+    assert!(finished.stderr.contains("healthy: 1 messages were stored twice"), "{finished:?}");
 }
-
-const END_MARK: &[u8] = b"\0\xff\xff\xff\xff\xff\xff\xff";
 
 #[tokio::test]
 async fn a_signal_ends_the_run_and_removes_its_subscription() {

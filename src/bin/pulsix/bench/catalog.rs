@@ -109,12 +109,13 @@ pub fn scenarios() -> Vec<Scenario> {
         },
         Scenario {
             name: "reconnect-storm",
-            summary: "Every connection is cut, twenty times a second",
+            summary: "Every connection is cut, ten times a second",
             lesson: "Each cut loses whatever was on the wire. The producer reconnects and sends the unconfirmed \
                 messages again, ahead of new ones, while the queue absorbs the gap. The application sees only some \
-                latency. Reading back shows that nothing was lost or reordered, nor repeated if the server deduplicates.",
+                latency. Reading back shows that nothing was lost or reordered, nor repeated if the server \
+                deduplicates.",
             by_default: false,
-            trials: vec![Trial { fault: between(1000, 4000, Fault::CutEvery(ms(50))), ..STEADY }],
+            trials: vec![Trial { fault: between(1000, 4000, Fault::CutEvery(ms(100))), ..STEADY }],
         },
         Scenario {
             name: "full-queue",
@@ -135,7 +136,8 @@ pub fn scenarios() -> Vec<Scenario> {
             summary: "Flush and close while the queue is full and the broker never reads again",
             lesson: "The broker hangs for good, and the producer does not hang with it. Sends fail when their time is \
                 up, which ends the flush, and the close gives up at its own deadline. Each failure says what is known: \
-                a message that never left is not stored and is safe to retry, while one that was written may be stored.",
+                a message that never left is not stored and is safe to retry, while one that was written may be \
+                stored.",
             by_default: true,
             trials: vec![Trial {
                 fault: for_good(1000, Fault::StopReading),
@@ -201,8 +203,8 @@ pub fn scenarios() -> Vec<Scenario> {
             name: "slow-consumer",
             summary: "The consumer takes a quarter of what is produced",
             lesson: "Backpressure on the receiving side. The consumer asks for more only as the application takes \
-                messages, so what it has fetched ahead stays small, and the backlog grows on the broker, which is built \
-                to hold it. The producer notices nothing.",
+                messages, so what it has fetched ahead stays small, and the backlog grows on the broker, which is \
+                built to hold it. The producer notices nothing.",
             by_default: false,
             trials: vec![Trial {
                 fault: between(1000, 3000, Fault::SlowConsumer { messages_per_second: 5000 }),
@@ -231,8 +233,8 @@ pub fn scenarios() -> Vec<Scenario> {
             summary: "max_pending_messages against batch delay, 5 ms from the broker",
             lesson: "A producer can store at most one queue's worth of messages for each round trip, so ten times the \
                 queue gives ten times the throughput, until the processor or the broker is the limit. Beyond that a \
-                longer queue only adds latency. The batch delay matters less, since a batch leaves early when the queue \
-                is full or the link is idle.",
+                longer queue only adds latency. The batch delay matters less, since a batch leaves early when the \
+                queue is full or the link is idle.",
             by_default: false,
             trials: sweep(),
         },

@@ -1,7 +1,7 @@
 //! Gives each trial a process of its own.
 //!
-//! An allocator keeps what earlier trials freed, so only a fresh process shows how much a trial makes it grow. The child
-//! gets the parent's arguments, and with them the same plan. It answers with one line of JSON.
+//! An allocator keeps what earlier trials freed, so only a fresh process shows how much a trial makes it grow. The
+//! child gets the parent's arguments, and with them the same plan. It answers with one line of JSON.
 
 use std::env;
 use std::io::{self, Read};
