@@ -1,9 +1,48 @@
 //! Schemas, which turn the values of typed handles into payloads and back.
+//!
+//! | Schema | Values | Cargo feature |
+//! |---|---|---|
+//! | [`Text`] | `String` | |
+//! | `Json` | serde types | `json` |
+//! | `Avro` | serde types | `avro` |
+//! | `Protobuf` | prost messages | `protobuf` |
+//!
+//! Pulsar registers a handle's schema, checks it against the topic's, and tells readers which version each message was
+//! written with. JetStream has no registry, so there a schema only encodes and decodes.
+//!
+//! ```
+//! # #[cfg(not(feature = "testing"))] fn main() {}
+//! # #[cfg(feature = "testing")] #[tokio::main] async fn main() -> pulsix::Result<()> {
+//! use pulsix::schema::Text;
+//!
+//! let client = pulsix::Client::connect("memory://").await?;
+//! let consumer = client.consumer("greetings", "audit").schema(Text).subscribe().await?;
+//! let producer = client.producer("greetings").schema(Text).create().await?;
+//!
+//! producer.send("hello").await?;
+//! assert_eq!(consumer.recv().await?.value()?, "hello");
+//! # Ok(()) }
+//! ```
+
+#[cfg(feature = "avro")]
+mod avro;
+mod info;
+#[cfg(feature = "json")]
+mod json;
+#[cfg(feature = "protobuf")]
+mod protobuf;
 
 use std::borrow::Cow;
 
 use bytes::Bytes;
 
+#[cfg(feature = "avro")]
+pub use self::avro::Avro;
+pub use self::info::{SchemaInfo, SchemaKind};
+#[cfg(feature = "json")]
+pub use self::json::Json;
+#[cfg(feature = "protobuf")]
+pub use self::protobuf::Protobuf;
 use crate::BoxError;
 
 /// Converts between values of `T` and payloads.
@@ -19,48 +58,29 @@ pub trait Schema<T>: Send + Sync + 'static {
     /// An error fails that one send with [`ErrorKind::Schema`](crate::ErrorKind::Schema).
     fn encode<'a>(&self, value: &'a T) -> Result<Cow<'a, [u8]>, BoxError>;
 
-    /// The value in `payload`. `writer` is the schema that it was written with, where the server knows it.
+    /// The value in `payload`. `writer` is the schema that it was written with. That is `None` if the message names
+    /// none, if the server keeps none, or if [`info`](Self::info) is `None`.
     ///
     /// # Errors
     /// An error is the reader's to handle; the delivery can still be acked.
     fn decode(&self, payload: &Bytes, writer: Option<&SchemaInfo>) -> Result<T, BoxError>;
 }
 
-/// The format of a schema.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum SchemaKind {
-    /// UTF-8 text.
-    String,
-    /// JSON, described by an Avro definition.
-    Json,
-    /// Protocol Buffers, described by an Avro definition.
-    Protobuf,
-    /// Avro's binary encoding.
-    Avro,
-}
+/// Strings, as UTF-8. It is Java's `Schema.STRING`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Text;
 
-/// A schema as a server keeps it.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct SchemaInfo {
-    kind: SchemaKind,
-    definition: Bytes,
-}
-
-impl SchemaInfo {
-    /// A schema of that kind with that definition, which is empty for kinds that need none.
-    pub fn new(kind: SchemaKind, definition: impl Into<Bytes>) -> Self {
-        Self { kind, definition: definition.into() }
+impl Schema<String> for Text {
+    fn info(&self) -> Option<SchemaInfo> {
+        Some(SchemaInfo::new(SchemaKind::String, Bytes::new()))
     }
 
-    /// The format.
-    pub fn kind(&self) -> SchemaKind {
-        self.kind
+    fn encode<'a>(&self, value: &'a String) -> Result<Cow<'a, [u8]>, BoxError> {
+        Ok(Cow::Borrowed(value.as_bytes()))
     }
 
-    /// The definition, in the form that the kind prescribes.
-    pub fn definition(&self) -> &[u8] {
-        &self.definition
+    fn decode(&self, payload: &Bytes, _writer: Option<&SchemaInfo>) -> Result<String, BoxError> {
+        Ok(str::from_utf8(payload)?.to_owned())
     }
 }
 
