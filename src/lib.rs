@@ -21,6 +21,7 @@ mod simulation;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;
+pub mod transaction;
 
 pub use bytes::Bytes;
 
@@ -43,3 +44,5 @@ pub use crate::producer::{Batching, FlushError, OnFailure, Outcome, Producer, Re
 pub mod __bench {
     pub use crate::producer::rig::{Command, MailboxRig};
 }
+#[doc(no_inline)]
+pub use crate::transaction::Transaction;

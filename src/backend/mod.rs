@@ -19,9 +19,11 @@ pub(crate) mod producer;
 pub(crate) mod pulsar;
 mod settings;
 mod tls;
+pub(crate) mod transaction;
 mod transport;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
@@ -43,6 +45,14 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Names the channel of a group of hosts, without I/O. Fails on a bad name.
     fn broadcast(self: Arc<Self>, group: &str) -> Result<Arc<dyn broadcast::Channel>>;
+
+    /// Makes one attempt to open a transaction, which the server aborts after `timeout`.
+    fn begin_transaction(
+        self: Arc<Self>,
+        _timeout: Duration,
+    ) -> BoxFuture<'static, Result<Arc<dyn transaction::Transaction>>> {
+        Box::pin(async { Err(Error::unsupported("this server has no transactions: they need Pulsar")) })
+    }
 
     /// Writes out what is queued, briefly, and closes every connection for good.
     fn close(&self) -> BoxFuture<'_, ()>;

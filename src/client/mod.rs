@@ -15,6 +15,7 @@ use crate::cluster::ClusterBuilder;
 use crate::consumer::{ConsumerBuilder, ReaderBuilder, Topics};
 use crate::context::Context;
 use crate::producer::ProducerBuilder;
+use crate::transaction::TransactionBuilder;
 use crate::{Error, ErrorKind, Result};
 
 /// Connections to one cluster, and the threads that serve them.
@@ -77,6 +78,11 @@ impl Client {
     /// Starts to configure a producer for `topic`.
     pub fn producer(&self, topic: impl Into<String>) -> ProducerBuilder {
         ProducerBuilder::new(self.context.clone(), topic.into())
+    }
+
+    /// Starts to configure a [transaction](crate::transaction).
+    pub fn transaction(&self) -> TransactionBuilder {
+        TransactionBuilder::new(self.context.clone())
     }
 
     /// Closes every handle of this client at once, each within its own close timeout, and then the connections.

@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 
 use super::parcel::{Marked, Parcel, Place};
 use super::shared::Shared;
+use super::transactional::Step;
 use crate::backend::consumer::Start;
 use crate::{Error, Result};
 
@@ -40,6 +41,7 @@ pub(super) enum Command {
     Confirm(Reply),
     Seek(Start, Reply),
     HasMore(Reply<bool>),
+    Transaction(Step, Reply<bool>),
     /// The last command.
     End {
         unsubscribe: bool,

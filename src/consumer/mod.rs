@@ -30,6 +30,7 @@ mod shared;
 mod simulation;
 mod state;
 mod stats;
+mod transactional;
 
 pub use self::builder::ConsumerBuilder;
 pub use self::delivery::Delivery;
@@ -42,3 +43,4 @@ pub use self::record::Record;
 pub use self::settings::DeadLetters;
 pub use self::shared::ActiveChange;
 pub use self::stats::ConsumerStats;
+pub(crate) use self::transactional::DeferredAcks;

@@ -141,6 +141,14 @@ impl Parcel {
         }
     }
 
+    /// Marks a message that a transaction has acked, so that no ack of its own follows, and says whether that is news.
+    /// Only the actor may call it.
+    pub fn mark_committed(&self, slot: u32) -> bool {
+        let is_news = self.mark(slot) != Marked::Nothing;
+        self.counted.fetch_add(is_news.into(), Relaxed);
+        is_news
+    }
+
     pub fn mark_all(&self, slots: Range<u32>) {
         slots.for_each(|slot| _ = self.mark(slot));
     }

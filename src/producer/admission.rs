@@ -21,7 +21,7 @@ const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A message that has its partition and its size, and holds no room yet.
 pub(super) struct Prepared<'a> {
-    mailbox: &'a Mailbox,
+    pub mailbox: &'a Mailbox,
     payload: Option<Cow<'a, [u8]>>,
     envelope: &'a Envelope,
     measure: Measure,

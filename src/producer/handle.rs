@@ -37,7 +37,7 @@ use crate::{Message, Result};
 /// # Ok(()) }
 /// ```
 pub struct Producer<T = Bytes> {
-    owner: Arc<Owner>,
+    pub(super) owner: Arc<Owner>,
     schema: Arc<dyn Schema<T>>,
     /// The most that a flush on this clone has reported.
     reported: Mutex<Tally>,

@@ -31,6 +31,7 @@ mod hashing;
 mod partitions;
 mod router;
 mod settings;
+mod transactional;
 
 // From an outcome back to the user.
 mod outcome;
@@ -63,3 +64,4 @@ pub use self::pressure::{Holdup, Pressure, ProducerStats};
 pub use self::receipt::Receipt;
 pub use self::router::Routed;
 pub use self::settings::{Batching, OnFailure};
+pub(crate) use self::transactional::Lane;

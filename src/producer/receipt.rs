@@ -77,6 +77,11 @@ impl Receipt {
         Self { ticket, index, slot: NO_SLOT }
     }
 
+    /// A second receipt for the same send.
+    pub(crate) fn twin(&self) -> Self {
+        Self::new(self.ticket.clone(), self.index)
+    }
+
     /// The result if it is known by now, without waiting.
     #[inline]
     pub fn try_result(&self) -> Option<Result<Stored, SendError>> {

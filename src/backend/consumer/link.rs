@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 
 use super::{Ack, Entry, Start, Ticket};
 use crate::backend::LinkError;
+use crate::message::TransactionId;
 use crate::{Error, Result};
 
 /// A new link, and how it behaves.
@@ -94,6 +95,12 @@ pub(crate) trait Link: Send {
     /// Sends a group of acks, never empty, and answers with one [`Event::Acked`] once the server has all of them.
     /// `serial` rises. The actor sends a group that has no answer again on the next link.
     fn ack(&mut self, serial: u64, acks: &[Ack]);
+
+    /// Acks within a transaction, and answers once the server has tied all of them to it. None is cumulative, and
+    /// [`Ack::remaining`] leaves out only what this transaction acks.
+    fn ack_in_transaction(&mut self, _transaction: TransactionId, _acks: &[Ack]) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async { Err(Error::unsupported("this server has no transactions")) })
+    }
 
     /// Has the server deliver these entries again, to any consumer of the subscription. `delay` is zero unless the link
     /// declared [`Redelivery::Delayed`]. It also hands back entries that the application never saw.

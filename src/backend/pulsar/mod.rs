@@ -7,11 +7,14 @@ mod errors;
 mod lookup;
 mod pool;
 mod producer;
+mod schema;
 mod topic_name;
+mod transaction;
 pub(crate) mod wire;
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
@@ -22,12 +25,14 @@ pub(crate) use self::producer::in_flight;
 use super::broadcast::Channel;
 use super::consumer::{ConsumerSpec, Subscription};
 use super::producer::{ProducerSpec, Topic};
+use super::transaction::Transaction;
 use super::{Backend, ConnectionSettings, ServiceUrl};
 use crate::Result;
 
 struct Pulsar {
     pool: Arc<Pool>,
     lookup: Lookup,
+    coordinators: transaction::Coordinators,
     /// The broker of a `memory://` client, which ends with it.
     _embedded: Option<Box<dyn Any + Send + Sync>>,
 }
@@ -56,7 +61,7 @@ impl Pulsar {
             }
             reached => reached?,
         };
-        Ok(Self { pool, lookup, _embedded: None })
+        Ok(Self { pool, lookup, coordinators: Default::default(), _embedded: None })
     }
 }
 
@@ -71,6 +76,10 @@ impl Backend for Pulsar {
 
     fn broadcast(self: Arc<Self>, group: &str) -> Result<Arc<dyn Channel>> {
         Ok(Arc::new(broadcast::BroadcastTopic::new(self, group)?))
+    }
+
+    fn begin_transaction(self: Arc<Self>, timeout: Duration) -> BoxFuture<'static, Result<Arc<dyn Transaction>>> {
+        Box::pin(transaction::begin(self, timeout))
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

@@ -142,7 +142,7 @@ impl Partition {
     pub(super) fn serve_request(&mut self, now: Instant) -> bool {
         self.requests.retain(|request| match request {
             Request::Seek(_, reply) => !reply.is_closed(),
-            Request::HasMore(reply) => !reply.is_closed(),
+            Request::HasMore(reply) | Request::Submit(.., reply) => !reply.is_closed(),
         });
         let Some(link) = self.phase.link() else { return false };
         match self.requests.pop_front() {
@@ -157,6 +157,7 @@ impl Partition {
                     }
                 }));
             }
+            Some(Request::Submit(id, places, reply)) => self.submit(id, &places, reply),
             Some(Request::Seek(start, reply)) => self.seek(start, reply, now),
         }
         true

@@ -3,6 +3,7 @@
 mod actor;
 mod ending;
 mod linking;
+mod transactional;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,9 +17,11 @@ use futures_util::{FutureExt, StreamExt};
 pub(super) use self::actor::start;
 use self::ending::Ending;
 use super::mailbox::{Command, Mailbox, Reply};
+use super::parcel::Place;
 use super::state::{Letter, State};
 use crate::backend::LinkError;
 use crate::backend::consumer::{Link, Opened, Source, Start};
+use crate::message::TransactionId;
 use crate::runtime::Turn;
 use crate::time::Backoff;
 use crate::{Error, Result};
@@ -66,6 +69,7 @@ enum Phase {
 enum Request {
     Seek(Start, Reply),
     HasMore(Reply<bool>),
+    Submit(TransactionId, Vec<Place>, Reply<bool>),
 }
 
 pub(super) struct Partition {
@@ -167,6 +171,7 @@ impl Partition {
                 Command::Confirm(reply) => self.state.confirm(reply, now),
                 Command::Seek(start, reply) => self.requests.push_back(Request::Seek(start, reply)),
                 Command::HasMore(reply) => self.requests.push_back(Request::HasMore(reply)),
+                Command::Transaction(step, reply) => self.take_step(step, reply, now),
                 Command::End { unsubscribe } => self.begin_to_end(unsubscribe, now),
             }
         }

@@ -14,6 +14,11 @@ impl Memory {
         Self { limit, used }
     }
 
+    /// Whether it counts against `budget`, of which each client has one.
+    pub fn is_part_of(&self, budget: &Arc<AtomicUsize>) -> bool {
+        Arc::ptr_eq(&self.used, budget)
+    }
+
     pub fn limit(&self) -> usize {
         self.limit
     }

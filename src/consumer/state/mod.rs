@@ -8,6 +8,7 @@ mod ledger;
 mod pulls;
 mod redelivery;
 mod settling;
+mod transactional;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

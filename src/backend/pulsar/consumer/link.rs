@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -18,9 +18,11 @@ use super::questions::{Peek, Questions};
 use super::registration::Registration;
 use super::unpack::{self, Stored};
 use crate::backend::consumer::{Ack, Entry, Event, Link, Mode, Pull, Start, Ticket};
+use crate::backend::pulsar::schema::WriterSchemas;
 use crate::backend::pulsar::wire::entry::EntryError;
 use crate::backend::pulsar::wire::frame::Frame;
 use crate::backend::pulsar::wire::proto::{Command, CommandMessage};
+use crate::message::TransactionId;
 use crate::runtime::Alarm;
 use crate::{Error, ErrorKind, Result};
 
@@ -42,6 +44,8 @@ pub(super) struct ConsumerLink {
     pub(super) has_lost_deliveries: bool,
     pub(super) has_acked_cumulatively: bool,
     chunks: Chunks,
+    /// Only a consumer with a schema has them.
+    writers: Option<WriterSchemas>,
     /// The last entry that a reader has yet to ack, and when to.
     reader_ack: Option<(EntryId, Option<Instant>)>,
     alarm: Alarm,
@@ -50,7 +54,9 @@ pub(super) struct ConsumerLink {
 impl ConsumerLink {
     pub fn new(partition: Arc<Partition>, registration: Registration, first: EntryId) -> Self {
         let options = &partition.spec().pulsar;
+        let writers = || WriterSchemas::new(registration.inbox.connection().clone(), partition.name.clone());
         Self {
+            writers: partition.spec().schema.is_some().then(writers),
             chunks: Chunks::new(options.max_message_size, options.chunk_timeout),
             partition,
             registration,
@@ -116,7 +122,8 @@ impl ConsumerLink {
         }
 
         let delivered = entry.as_ref().map_or(0, |entry| entry.messages.len() as u32);
-        if let Some(entry) = entry {
+        if let Some(mut entry) = entry {
+            entry.writer_schema = self.writers.as_ref().and_then(WriterSchemas::current);
             self.questions.note_delivery();
             self.events.push_back(Event::Delivered(entry));
         }
@@ -227,6 +234,11 @@ impl Link for ConsumerLink {
         }
     }
 
+    fn ack_in_transaction(&mut self, transaction: TransactionId, acks: &[Ack]) -> BoxFuture<'static, Result<()>> {
+        let answers = futures_util::future::join_all(self.registration.ack_in_transaction(transaction, acks));
+        Box::pin(async { answers.await.into_iter().try_for_each(|answer| answer.map(drop)) })
+    }
+
     fn redeliver(&mut self, entries: &[Ticket], _delay: Duration) {
         self.registration.redeliver(&entries.iter().flat_map(EntryId::all_of).collect::<Vec<_>>());
     }
@@ -236,8 +248,20 @@ impl Link for ConsumerLink {
             if let Some(event) = self.events.pop_front() {
                 return Poll::Ready(event);
             }
+            if let Some(writers) = &mut self.writers
+                && let Some(held) = ready!(writers.poll_held(cx))
+            {
+                match held {
+                    Ok(frame) => self.on_frame(frame),
+                    Err(error) => self.events.extend([Event::Problem(error.clone()), Event::Lost(error.into())]),
+                }
+                continue;
+            }
             match self.registration.inbox.poll_frame(cx) {
-                Poll::Ready(Ok(frame)) => self.on_frame(frame),
+                Poll::Ready(Ok(frame)) => match &mut self.writers {
+                    None => self.on_frame(frame),
+                    Some(writers) => writers.admit(frame).into_iter().for_each(|frame| self.on_frame(frame)),
+                },
                 Poll::Ready(Err(error)) => return Poll::Ready(Event::Lost(error.into())),
                 // When tokio cuts the task's turn short, frames may still be waiting.
                 Poll::Pending if !tokio::task::coop::has_budget_remaining() => return Poll::Pending,

@@ -15,6 +15,7 @@ use crate::backend::consumer::{Capabilities, ConsumerSpec, Mode, Opened, Redeliv
 use crate::backend::pulsar::connection::{Connection, Route};
 use crate::backend::pulsar::errors::code_of;
 use crate::backend::pulsar::pool::Purpose;
+use crate::backend::pulsar::schema;
 use crate::backend::pulsar::topic_name::TopicName;
 use crate::backend::pulsar::wire::proto::command_subscribe::{InitialPosition, SubType};
 use crate::backend::pulsar::wire::proto::{CommandSubscribe, KeySharedMeta, ServerError};
@@ -177,6 +178,7 @@ impl Partition {
             initial_position: Some(initial.into()),
             replicate_subscription_state: spec.pulsar.replicate_subscription.then_some(true),
             force_topic_creation: Some(self.may_create_topic),
+            schema: spec.schema.as_ref().map(schema::to_wire),
             key_shared_meta: (sub_type == SubType::KeyShared).then(KeySharedMeta::default),
             ..CommandSubscribe::default()
         }

@@ -14,6 +14,7 @@ use crate::backend::pulsar::wire::proto::{
     Command, CommandAck, CommandCloseConsumer, CommandConsumerStats, CommandFlow, CommandGetLastMessageId,
     CommandRedeliverUnacknowledgedMessages, CommandSeek, CommandSubscribe, CommandUnsubscribe, MessageIdData,
 };
+use crate::message::TransactionId;
 use crate::time::epoch_millis;
 
 /// Keeps a command far below any frame size limit.
@@ -101,14 +102,6 @@ impl Registration {
 
     /// Gives the answer to the last command, which the broker handles after the others.
     pub fn ack(&self, acks: &[Ack]) -> Option<Reply> {
-        let with_rest = |ack: &Ack, id: EntryId| {
-            let mut id = MessageIdData::from(id);
-            if let Some((size, words)) = &ack.remaining {
-                id.batch_size = i32::try_from(*size).ok();
-                id.ack_set = words.iter().map(|word| word.cast_signed()).collect();
-            }
-            id
-        };
         let individual = acks.iter().filter(|ack| !ack.cumulative);
         let ids: Vec<_> =
             individual.flat_map(|ack| EntryId::all_of(&ack.ticket).map(|id| with_rest(ack, id))).collect();
@@ -121,6 +114,21 @@ impl Registration {
         let last = commands.pop()?;
         commands.into_iter().for_each(|command| self.inbox.connection().command(command));
         Some(self.request(|_, request_id| CommandAck { request_id: Some(request_id), ..last }))
+    }
+
+    /// Gives the answer to every command, since the broker may refuse any of them.
+    pub fn ack_in_transaction(&self, transaction: TransactionId, acks: &[Ack]) -> Vec<Reply> {
+        let ids: Vec<_> =
+            acks.iter().flat_map(|ack| EntryId::all_of(&ack.ticket).map(|id| with_rest(ack, id))).collect();
+        let request = |ids: &[MessageIdData]| {
+            self.request(|_, request_id| CommandAck {
+                request_id: Some(request_id),
+                txnid_most_bits: Some(transaction.coordinator),
+                txnid_least_bits: Some(transaction.number),
+                ..self.ack_command(AckType::Individual, ids.to_vec())
+            })
+        };
+        ids.chunks(IDS_PER_COMMAND).map(request).collect()
     }
 
     /// Acks entries that the application will never see.
@@ -156,6 +164,16 @@ impl Registration {
     fn request<C: Into<Command>>(&self, command: impl FnOnce(u64, u64) -> C) -> Reply {
         self.inbox.connection().request(|request_id| command(self.inbox.id(), request_id))
     }
+}
+
+/// `id`, with what `ack` leaves unacked in its batch.
+fn with_rest(ack: &Ack, id: EntryId) -> MessageIdData {
+    let mut id = MessageIdData::from(id);
+    if let Some((size, words)) = &ack.remaining {
+        id.batch_size = i32::try_from(*size).ok();
+        id.ack_set = words.iter().map(|word| word.cast_signed()).collect();
+    }
+    id
 }
 
 impl Drop for Registration {

@@ -15,6 +15,7 @@ use crate::backend::producer::{Destination, Measure, Opened, Outgoing};
 use crate::backend::pulsar::connection::{Connection, Reply, Route};
 use crate::backend::pulsar::errors::{code_of, unexpected};
 use crate::backend::pulsar::pool::Purpose;
+use crate::backend::pulsar::schema;
 use crate::backend::pulsar::topic_name::TopicName;
 use crate::backend::pulsar::wire::proto::{Command, CommandProducer, ProducerAccessMode, ServerError};
 use crate::backend::{LinkError, Recovery};
@@ -116,6 +117,7 @@ impl Partition {
             epoch: Some(history.attempts - 1),
             topic_epoch: history.topic_epoch,
             producer_access_mode: Some(access_mode.into()),
+            schema: spec.schema.as_ref().map(schema::to_wire),
             ..CommandProducer::default()
         }
     }
