@@ -37,6 +37,8 @@ pub use crate::error::{BoxError, Error, ErrorKind, Result};
 pub use crate::message::{Message, MessageId};
 #[doc(no_inline)]
 pub use crate::producer::{Batching, FlushError, OnFailure, Outcome, Producer, Receipt, SendError, TryEnqueueError};
+#[doc(no_inline)]
+pub use crate::transaction::Transaction;
 
 /// What the benchmarks need of the private parts. Not public API: it may change in any release.
 #[cfg(feature = "__bench")]
@@ -44,5 +46,3 @@ pub use crate::producer::{Batching, FlushError, OnFailure, Outcome, Producer, Re
 pub mod __bench {
     pub use crate::producer::rig::{Command, MailboxRig};
 }
-#[doc(no_inline)]
-pub use crate::transaction::Transaction;

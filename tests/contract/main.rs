@@ -51,5 +51,7 @@ mod client;
 mod cluster;
 mod producer;
 mod server;
+#[cfg(all(feature = "avro", feature = "json", feature = "protobuf"))]
+mod typed;
 
 use server::Server;

@@ -67,6 +67,7 @@ public final class JavaClient {
       switch (args[0]) {
         case "produce" -> produce(client, args[2]);
         case "consume" -> consume(client, args[2]);
+        case "typed" -> TypedClient.run(client, output);
         default -> throw new IllegalArgumentException("unknown mode " + args[0]);
       }
     }

@@ -10,4 +10,7 @@ mod harness;
 mod jetstream;
 mod pulsar_producer;
 mod pulsar_topics;
+#[cfg(all(feature = "avro", feature = "json", feature = "protobuf"))]
+mod schemas;
 mod security;
+mod transactions;

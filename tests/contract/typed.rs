@@ -1,0 +1,145 @@
+//! Typed handles, on every backend.
+
+use apache_avro_derive::AvroSchema;
+use pulsix::schema::{Avro, Json, Protobuf, Schema, Text};
+use pulsix::testing::{Broker, CommandKind, ErrorCode};
+use pulsix::{Client, ErrorKind, Message, Outcome, Position};
+use serde::{Deserialize, Serialize};
+
+use crate::Server;
+use crate::support::soon;
+
+contract_tests! {
+    everywhere: [
+        each_schema_reads_what_it_wrote,
+        a_payload_that_does_not_decode_can_still_be_acked,
+        values_that_do_not_encode_keep_no_room,
+    ],
+    pulsar: [each_message_is_decoded_by_its_own_version, a_schema_of_another_kind_fails_creation],
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize, AvroSchema, prost::Message)]
+struct Order {
+    #[prost(int64, tag = "1")]
+    id: i64,
+    #[prost(string, optional, tag = "2")]
+    note: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, AvroSchema)]
+#[serde(rename = "Order")]
+struct OldOrder {
+    id: i64,
+}
+
+fn order(id: i64) -> Order {
+    Order { id, note: Some("fragile".into()) }
+}
+
+async fn each_schema_reads_what_it_wrote(server: Server) {
+    async fn round_trip<T: 'static>(server: &Server, schema: impl Schema<T> + Clone, value: T) -> T {
+        let (client, topic) = (server.client().await, server.partitioned_topic(2).await);
+        let consumer = client.consumer(topic.as_str(), "s").schema(schema.clone()).subscribe().await.unwrap();
+        let producer = client.producer(&topic).schema(schema).create().await.unwrap();
+        producer.send(Message::typed(value).key("k")).await.unwrap();
+        producer.send(Message::tombstone("k")).await.unwrap();
+
+        let (first, second) = (soon(consumer.recv()).await.unwrap(), soon(consumer.recv()).await.unwrap());
+        assert!(!first.is_tombstone() && second.is_tombstone());
+        first.value().unwrap()
+    }
+    assert_eq!(round_trip(&server, Text, "žluť".to_owned()).await, "žluť");
+    assert_eq!(round_trip(&server, Json::derived().unwrap(), order(1)).await, order(1));
+    assert_eq!(round_trip(&server, Json::unregistered(), order(2)).await, order(2));
+    assert_eq!(round_trip(&server, Avro::derived().unwrap(), order(3)).await, order(3));
+    assert_eq!(round_trip(&server, Protobuf::unregistered(), order(4)).await, order(4));
+}
+
+async fn a_payload_that_does_not_decode_can_still_be_acked(server: Server) {
+    let (client, topic) = (server.client().await, server.topic().await);
+    let builder = || client.consumer(topic.as_str(), "s").schema(Json::<Order>::derived().unwrap());
+    let consumer = builder().subscribe().await.unwrap();
+    let producer = client.producer(&topic).create().await.unwrap();
+    producer.send("not JSON").await.unwrap();
+    producer.send(r#"{"id": 7}"#).await.unwrap();
+
+    let bad = soon(consumer.recv()).await.unwrap();
+    assert_eq!((bad.value().unwrap_err().kind(), bad.payload()), (ErrorKind::Schema, &b"not JSON"[..]));
+    bad.ack().await.unwrap();
+    consumer.close().await.unwrap();
+    let consumer = builder().subscribe().await.unwrap();
+    assert_eq!(soon(consumer.recv()).await.unwrap().value().unwrap().id, 7);
+}
+
+async fn values_that_do_not_encode_keep_no_room(server: Server) {
+    const LIMIT: usize = 4;
+    // JSON has no keys but strings.
+    let schema = Json::<std::collections::BTreeMap<(u8, u8), u8>>::unregistered();
+    let producer = server.client().await.producer(server.topic().await).max_pending_messages(LIMIT).schema(schema);
+    let producer = producer.create().await.unwrap();
+    for _ in 0..=LIMIT {
+        let error = producer.send(Message::typed([((1, 2), 3)].into())).await.unwrap_err();
+        assert_eq!((error.kind(), error.outcome()), (ErrorKind::Schema, Outcome::NotStored));
+    }
+    producer.send(Message::typed([].into())).await.unwrap();
+    producer.close().await.unwrap();
+}
+
+/// Sends ids from 0, the even ones with the old definition.
+async fn send_alternating_versions(client: &Client, topic: &str, count: i64) {
+    let old = client.producer(topic).schema(Avro::<OldOrder>::derived().unwrap()).create().await.unwrap();
+    let new = client.producer(topic).schema(Avro::<Order>::derived().unwrap()).create().await.unwrap();
+    for id in (0..count).step_by(2) {
+        old.send(OldOrder { id }).await.unwrap();
+        new.send(order(id + 1)).await.unwrap();
+    }
+}
+
+async fn expect_alternating_versions(client: &Client, topic: &str, count: i64) {
+    let reader = client.reader(topic).schema(Avro::<Order>::derived().unwrap()).start_at(Position::Earliest);
+    let reader = reader.create().await.unwrap();
+    for id in 0..count {
+        let expected = if id % 2 == 0 { Order { id, note: None } } else { order(id) };
+        assert_eq!(soon(reader.recv()).await.unwrap().value().unwrap(), expected);
+    }
+}
+
+async fn each_message_is_decoded_by_its_own_version(server: Server) {
+    let (client, topic) = (server.client().await, server.topic().await);
+    send_alternating_versions(&client, &topic, 6).await;
+    expect_alternating_versions(&client, &topic, 6).await;
+}
+
+async fn a_schema_of_another_kind_fails_creation(server: Server) {
+    let (client, topic) = (server.client().await, server.topic().await);
+    let _first = client.producer(&topic).schema(Avro::<Order>::derived().unwrap()).create().await.unwrap();
+    let producer = client.producer(&topic).schema(Text).create().await.unwrap_err();
+    let consumer = client.consumer(topic.as_str(), "s").schema(Text).subscribe().await.unwrap_err();
+    for error in [producer, consumer] {
+        assert!(error.kind() == ErrorKind::Schema && error.to_string().contains(&topic), "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_failed_schema_fetch_skips_no_message_and_each_version_is_fetched_once() {
+    let broker = Broker::start().await.unwrap();
+    let client = Client::connect(broker.url()).await.unwrap();
+    send_alternating_versions(&client, "orders", 6).await;
+    let failure = broker.on(CommandKind::GetSchema).fail(ErrorCode::ServiceNotReady);
+    let fetches = broker.on(CommandKind::GetSchema).always().delay(std::time::Duration::ZERO);
+    expect_alternating_versions(&client, "orders", 6).await;
+    assert_eq!((failure.hits(), fetches.hits()), (1, 2));
+}
+
+#[tokio::test]
+async fn a_deleted_schema_fails_its_values_and_holds_nothing_up() {
+    let broker = Broker::start().await.unwrap();
+    let client = Client::connect(broker.url()).await.unwrap();
+    send_alternating_versions(&client, "orders", 2).await;
+    let _deleted = broker.on(CommandKind::GetSchema).fail(ErrorCode::TopicNotFound);
+
+    let reader = client.reader("orders").schema(Avro::<Order>::derived().unwrap()).start_at(Position::Earliest);
+    let reader = reader.create().await.unwrap();
+    assert_eq!(soon(reader.recv()).await.unwrap().value().unwrap_err().kind(), ErrorKind::Schema);
+    assert_eq!(soon(reader.recv()).await.unwrap().value().unwrap(), order(1));
+}
