@@ -49,6 +49,7 @@ macro_rules! contract_tests {
 
 mod client;
 mod cluster;
+mod delayed;
 mod producer;
 mod server;
 #[cfg(all(feature = "avro", feature = "json", feature = "protobuf"))]

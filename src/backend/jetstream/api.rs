@@ -9,7 +9,6 @@ use crate::{Error, ErrorKind, Result};
 pub mod code {
     pub const ACCOUNT_FULL: u64 = 10002;
     pub const NO_PEERS: u64 = 10005;
-    pub const CONSUMER_NAME_TAKEN: u64 = 10013;
     pub const CONSUMER_NOT_FOUND: u64 = 10014;
     pub const SERVER_FULL: u64 = 10023;
     pub const TOO_MANY_CONSUMERS: u64 = 10026;
@@ -24,7 +23,7 @@ pub mod code {
     pub const HEADERS_TOO_LARGE: u64 = 10097;
     pub const SEALED: u64 = 10109;
     pub const MAX_ACK_PENDING_TOO_HIGH: u64 = 10121;
-    pub const CONSUMER_EXISTS: u64 = 10148;
+    pub const CONSUMER_EXISTS: [u64; 2] = [10013, 10148];
     pub const DUPLICATE_IN_PROCESS: u64 = 10158;
     pub const CANNOT_RESET: u64 = 10204;
     pub const BATCHES_DISABLED: u64 = 10205;

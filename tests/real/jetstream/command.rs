@@ -41,6 +41,7 @@ async fn a_missing_stream_and_an_oversize_line_fail_with_their_cause(nats: Nats)
     pulsix(&["produce", &nats.url, &missing], "a\n").await.failed_saying(&[&missing, "no stream"]);
     pulsix(&["consume", &nats.url, &missing, "--subscription", "s"], "").await.failed_saying(&["no stream"]);
     let topic = nats.topic().await;
-    pulsix(&["produce", &nats.url, &topic], "x".repeat(2 << 20) + "\nsmall\n").await.failed_saying(&["max_payload"]);
+    let run = pulsix(&["produce", &nats.url, &topic], "x".repeat(2 << 20) + "\nsmall\n").await.exited(1);
+    assert!(run.stderr.contains("line 1") && run.stderr.contains("max_payload"), "{}", run.stderr);
     assert_eq!(nats.count(&topic).await, 1);
 }

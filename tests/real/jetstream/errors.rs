@@ -77,7 +77,7 @@ async fn what_only_pulsar_has_is_refused_when_the_handle_is_built(nats: Nats) {
     assert_says(&compressing.create().await.unwrap_err(), ErrorKind::Unsupported, "the stream's compression");
     let consumer = || client.consumer(&topic, "s");
     let keyed = consumer().subscription_type(pulsix::SubscriptionType::KeyShared);
-    assert_says(&keyed.subscribe().await.unwrap_err(), ErrorKind::Unsupported, "Failover");
+    assert_says(&keyed.subscribe().await.unwrap_err(), ErrorKind::Unsupported, "its own partitions");
     assert_says(&consumer().pulsar(|o| o.priority(1)).subscribe().await.unwrap_err(), ErrorKind::Unsupported, "Pulsar");
     let producer = client.producer(&topic).create().await.unwrap();
     let error = producer.send(Message::new("").deliver_after(ms(1))).await.unwrap_err();

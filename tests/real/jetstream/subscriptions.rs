@@ -19,6 +19,8 @@ nats_tests! {
         a_standby_takes_over_from_a_frozen_holder,
         a_lease_is_a_versioned_record_that_a_close_removes,
         an_exclusive_subscription_can_become_a_shared_one,
+        members_that_all_turn_a_subscription_shared_at_once_lose_nothing,
+        an_unread_membership_feed_outlasts_a_restart,
         a_seek_reaches_before_where_the_subscription_began,
         a_consumer_goes_on_after_its_server_restarts,
         acks_that_get_lost_are_sent_again,
@@ -140,6 +142,26 @@ async fn an_exclusive_subscription_can_become_a_shared_one(nats: Nats) {
         assert_counts_up(&receive(&consumer, 5).await, start..start + 5);
         consumer.close().await.unwrap();
     }
+}
+
+async fn members_that_all_turn_a_subscription_shared_at_once_lose_nothing(nats: Nats) {
+    let (topic, client) = (nats.topic().await, nats.client().await);
+    nats.fill(&topic, 0..10).await;
+    let first = exclusive(&client, &topic).await;
+    assert_counts_up(&receive(&first, 4).await, 0..4);
+    first.close().await.unwrap();
+    let members = futures_util::future::try_join_all((0..6).map(|_| client.consumer(&topic, "s").pull().subscribe()));
+    let fetched = members.await.unwrap()[0].fetch(6, PATIENCE).await.unwrap();
+    assert_counts_up(&Vec::from_iter(fetched.iter().map(|delivery| number(delivery.payload()))), 4..10);
+}
+
+async fn an_unread_membership_feed_outlasts_a_restart(nats: Nats) {
+    let (mut server, nats) = nats.private(&[]).await;
+    let observer = nats.client().await.cluster("group").observe().await.unwrap();
+    let joins = observer.anchor("/joins").on_join().unwrap();
+    server.restart().await;
+    let _member = nats.client().await.cluster("group").join().await.unwrap();
+    assert!(soon(joins.consume()).await.is_some());
 }
 
 async fn a_seek_reaches_before_where_the_subscription_began(nats: Nats) {

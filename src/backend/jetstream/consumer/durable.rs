@@ -1,4 +1,4 @@
-//! Finds, creates and moves the consumer that holds a subscription's place in one partition.
+//! Finds or creates the consumer that holds a subscription's place in one partition.
 //!
 //! Its name and metadata are a stored format: `docs/backends.md` has version 1.
 
@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use super::Partition;
 use super::target::{Config, Info, Target, nanos};
 use crate::backend::consumer::{Mode, Start};
-use crate::backend::jetstream::api::{Found, code};
-use crate::backend::jetstream::{layout, names, timestamp};
+use crate::backend::jetstream::api::code;
+use crate::backend::jetstream::{names, timestamp};
 use crate::{Error, ErrorKind, Result};
 
-const VERSION_KEY: &str = "pulsix.version";
+pub const VERSION_KEY: &str = "pulsix.version";
 /// The server's own default of 1000 would stop a consumer as soon as its queue is full.
 const DEFAULT_MAX_ACK_PENDING: u32 = 50_000;
 /// It also bounds how long a new holder waits to learn of a flow-control request that the last one left open.
@@ -132,7 +132,7 @@ impl Partition {
         loop {
             match self.admin().try_call(&target.api("CREATE"), &request(target, &config, "create")).await? {
                 Ok(info) => return Ok(Some(info)),
-                Err(error) if [code::CONSUMER_EXISTS, code::CONSUMER_NAME_TAKEN].contains(&error.code) => {
+                Err(error) if code::CONSUMER_EXISTS.contains(&error.code) => {
                     return Ok(None);
                 }
                 // Our default is above a limit of the stream or the account, which then supplies its own.
@@ -186,101 +186,13 @@ impl Partition {
         }
         self.admin().call(&target.api("CREATE"), &request(target, &config, "update")).await
     }
-
-    /// Lets a subscription that was Exclusive be shared or fetched from. The server cannot change that in place.
-    async fn turn_to_pull(&self, target: &Target, info: Info) -> Result<Info> {
-        let name = &target.name;
-        if info.push_bound {
-            return Err(Error::new(ErrorKind::Busy, format!("an Exclusive or Failover consumer holds {name}")));
-        }
-        if info.config.0.get("metadata").is_none_or(|metadata| metadata[VERSION_KEY] != "1") {
-            let message = format!("{name} is another client's push consumer; subscribe as Exclusive or Failover");
-            return Err(Error::unsupported(message));
-        }
-        let start = Start::At(self.id(info.first_unacked()));
-        let mut config = info.config;
-        config.0.retain(|field, _| !["deliver_subject", "flow_control", "idle_heartbeat"].contains(&field.as_str()));
-        if let Mode::Pull { max_waiting } = self.spec().mode {
-            config.set("max_waiting", max_waiting);
-        }
-        self.recreate(target, config, start).await
-    }
-
-    pub(super) async fn seek(&self, target: &Target, start: Start) -> Result<()> {
-        if self.can_reset().await? {
-            let request = json!({"seq": self.sequence_at(start).await?});
-            // It refuses to go back beyond where the consumer first started.
-            if self.admin().find::<Value>(&target.api("RESET"), &request, code::CANNOT_RESET).await?.is_some() {
-                return Ok(());
-            }
-        }
-        let info = target.info(self.admin()).await?.ok_or_else(|| target.gone())?;
-        self.recreate(target, info.config, start).await.map(drop)
-    }
-
-    pub(super) async fn can_reset(&self) -> Result<bool> {
-        Ok(self.admin().server_version().await? >= (2, 14))
-    }
-
-    async fn sequence_at(&self, start: Start) -> Result<u64> {
-        let end = async || {
-            let info = layout::stream_info(self.admin(), &self.stream().name).await?;
-            let deleted = || Error::new(ErrorKind::NotFound, "its stream was deleted");
-            Ok(info.ok_or_else(deleted)?.state.last_seq.saturating_add(1))
-        };
-        match start {
-            Start::Earliest => Ok(1),
-            Start::Latest => end().await,
-            Start::At(id) => Ok(id.entry.clamp(1, end().await?.max(1))),
-            Start::Time(time) => {
-                // Asked first, so that a message that is stored meanwhile is not passed over.
-                let end = end().await?;
-                let found =
-                    self.get_message(json!({"start_time": String::from_utf8_lossy(&timestamp::from_time(time))}));
-                Ok(found.await?.unwrap_or(end))
-            }
-        }
-    }
-
-    /// The stream sequence of this partition's first message that fits `request`.
-    pub(super) async fn get_message(&self, mut request: Value) -> Result<Option<u64>> {
-        request["next_by_subj"] = self.filter.as_deref().unwrap_or(">").into();
-        let subject = format!("STREAM.MSG.GET.{}", self.stream().name);
-        Ok(self.admin().find::<Found>(&subject, &request, code::NO_MESSAGE).await?.map(|found| found.message.seq))
-    }
-
-    async fn recreate(&self, target: &Target, mut config: Config, start: Start) -> Result<Info> {
-        if self.stream().retention != "limits" {
-            return Err(Error::unsupported(format!(
-                "this would take making the consumer {} anew, which a stream with {} retention does not survive \
-                 unchanged; use another subscription name",
-                target.name,
-                self.stream().retention
-            )));
-        }
-        set_start(&mut config, start);
-        // Should this be cut short, the next link finishes it.
-        self.memory.lock().recreation = Some(config.clone());
-        target.delete(self.admin()).await?;
-        self.finish_recreation(target, &config).await
-    }
-
-    async fn finish_recreation(&self, target: &Target, config: &Config) -> Result<Info> {
-        let request = request(target, config, "create");
-        let info = match self.admin().find(&target.api("CREATE"), &request, code::CONSUMER_EXISTS).await? {
-            Some(info) => info,
-            None => target.info(self.admin()).await?.ok_or_else(|| target.gone())?,
-        };
-        self.memory.lock().recreation = None;
-        Ok(info)
-    }
 }
 
-fn request(target: &Target, config: &Config, action: &str) -> Value {
+pub fn request(target: &Target, config: &Config, action: &str) -> Value {
     json!({"stream_name": target.stream, "config": config.0, "action": action})
 }
 
-fn set_start(config: &mut Config, start: Start) {
+pub fn set_start(config: &mut Config, start: Start) {
     config.0.retain(|field, _| !field.starts_with("opt_start_"));
     let policy = match start {
         Start::Latest => "new",

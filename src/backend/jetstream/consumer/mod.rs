@@ -12,6 +12,7 @@ mod delivery;
 mod durable;
 mod lease;
 mod link;
+mod moving;
 mod partition;
 mod pulls;
 mod pulse;
@@ -43,7 +44,9 @@ pub struct Subscription {
 impl Subscription {
     pub fn new(backend: Arc<JetStream>, spec: ConsumerSpec) -> Result<Self> {
         let unsupported = if spec.kind == SubscriptionType::KeyShared {
-            Some("JetStream has no Key_Shared; keep each key in order with a partitioned topic and Failover")
+            Some(
+                "JetStream has no Key_Shared; to keep each key in order, use `handle`, or give each consumer its own partitions, such as orders.0",
+            )
         } else if spec.pulsar != Default::default() {
             Some("the options in pulsar(..) are Pulsar's; on JetStream, nack delays and counts need no retry topic")
         } else if spec.kind.is_shared() && !spec.flow_control {

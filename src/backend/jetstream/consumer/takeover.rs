@@ -14,7 +14,7 @@ use crate::backend::jetstream::wire::render::Publish;
 use crate::{Error, ErrorKind, Result};
 
 /// How often a consumer that wants a lease looks at it.
-const LOOK: Duration = Duration::from_millis(400);
+pub const LOOK: Duration = Duration::from_millis(400);
 /// The most stream sequences that are nacked one by one.
 const LONGEST_SWEEP: u64 = 1 << 16;
 
@@ -128,5 +128,8 @@ async fn sweep(connection: &Arc<Connection>, target: &Target, info: &Info, first
 }
 
 pub fn busy(target: &Target) -> Error {
-    Error::new(ErrorKind::Busy, format!("another consumer holds {}; to share it, use Shared or Failover", target.name))
+    Error::new(
+        ErrorKind::Busy,
+        format!("another consumer holds {}; to share it, all must be Shared or all Failover", target.name),
+    )
 }
