@@ -144,7 +144,9 @@ fn tls_error(cause: &io::Error) -> Option<&rustls::Error> {
 
 /// The provider is named, because the process's default may be missing, or ambiguous, which makes rustls panic.
 fn trusting(roots: RootCertStore) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
+    let provider = rustls::crypto::ring::default_provider();
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
         .map_err(|cause| Error::new(ErrorKind::Internal, "cannot set up TLS").caused_by(cause))?;
     Ok(builder.with_root_certificates(roots))

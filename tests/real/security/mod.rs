@@ -8,12 +8,14 @@ mod pulsar;
 
 use pulsix::{Client, ClientBuilder, Position, Producer};
 
-use crate::support::{soon, unique};
+use crate::support::{PATIENCE, soon, unique, within};
 
 /// Sends a small and a large message, and reads them back.
 async fn round_trip(builder: ClientBuilder, producer: impl AsyncFnOnce(&Client, &str) -> pulsix::Result<Producer>) {
-    let (client, topic) = (soon(builder.connect()).await.unwrap(), unique("secured"));
-    let producer = soon(producer(&client, &topic)).await.unwrap();
+    // The first topic of a broker that has just started can take minutes on a loaded machine.
+    let cold_start = PATIENCE * 5;
+    let (client, topic) = (soon(builder.operation_timeout(cold_start).connect()).await.unwrap(), unique("secured"));
+    let producer = within(cold_start, producer(&client, &topic)).await.unwrap();
     let consumer = soon(client.consumer(&topic, "check").start_at(Position::Earliest).subscribe()).await.unwrap();
     for payload in [vec![1; 10], vec![2; 500_000]] {
         soon(producer.send(payload.clone())).await.unwrap();

@@ -80,6 +80,7 @@ impl Keys {
 
     /// For a stand-in that shows `server`, and may demand a client certificate from `ca`.
     pub fn server(&self, version: &'static SupportedProtocolVersion, demands_certificate: bool) -> ServerConfig {
+        #[allow(deprecated, reason = "the provider that the library is built with")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let certificate = |file| CertificateDer::from_pem_file(self.path(file)).unwrap();
         let mut roots = RootCertStore::empty();
