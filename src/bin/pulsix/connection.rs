@@ -167,6 +167,14 @@ impl LoginFlags {
     }
 }
 
+/// Splits a URL that a client has accepted into one that can be shown, and its `user:password@` or `token@`, if any.
+pub fn split_login(url: &str) -> (String, &str) {
+    let (scheme, hosts) = url.split_once("://").unwrap_or(("", url));
+    let parts = hosts.split(',').map(|part| part.split_at(part.rfind('@').map_or(0, |at| at + 1)));
+    let (logins, hosts): (Vec<_>, Vec<_>) = parts.unzip();
+    (format!("{scheme}://{}", hosts.join(",")), logins.first().copied().unwrap_or_default())
+}
+
 /// Passes a flag on to a builder only if the user gave it, since a backend refuses options that it cannot honour.
 pub trait SetIfGiven: Sized {
     fn set<V>(self, flag: Option<V>, setter: impl FnOnce(Self, V) -> Self) -> Self {
@@ -178,3 +186,14 @@ pub trait SetIfGiven: Sized {
 }
 
 impl<Builder> SetIfGiven for Builder {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_to_show_has_no_login_on_any_host() {
+        assert_eq!(split_login("nats://me:p@ss@a:1,nats://me:p@ss@b,c"), ("nats://a:1,b,c".into(), "me:p@ss@"));
+        assert_eq!(split_login("pulsar://a"), ("pulsar://a".into(), ""));
+    }
+}

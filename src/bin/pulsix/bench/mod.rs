@@ -105,7 +105,8 @@ pub async fn run(args: Args, interrupt: Interrupt) -> anyhow::Result<()> {
     let ended = run_plan(&plan, &args, &interrupt, &mut runs).await;
     if !runs.is_empty() {
         if let Some(path) = &args.report {
-            let page = report::page(&scenarios, &runs, args.server())?;
+            let server = args.server().map(|url| crate::connection::split_login(url).0);
+            let page = report::page(&scenarios, &runs, server.as_deref())?;
             fs::write(path, page).with_context(|| cannot_write(path))?;
             console::note(format_args!("The report is in {}", path.display()));
         }

@@ -45,9 +45,10 @@ impl Stage {
             Some(Fault::StickPartition) => Err(CannotRun("a proxy cannot stall just one partition".into()))?,
             Some(_) => {
                 let no_tls = || CannotRun("a TLS connection cannot be led through the local proxy".into());
-                let (scheme, host) = first_plain_host(url).ok_or_else(no_tls)?;
+                let (hosts, login) = crate::connection::split_login(url);
+                let (scheme, host) = first_plain_host(&hosts).ok_or_else(no_tls)?;
                 let proxy = Proxy::start(host).context("cannot start the local proxy")?;
-                let url = format!("{scheme}://{}", proxy.address());
+                let url = format!("{scheme}://{login}{}", proxy.address());
                 Some((proxy, url))
             }
         };
