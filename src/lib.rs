@@ -18,6 +18,8 @@ pub mod schema;
 pub mod security;
 #[cfg(test)]
 mod simulation;
+pub mod table;
+mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;
@@ -46,3 +48,4 @@ pub use crate::transaction::Transaction;
 pub mod __bench {
     pub use crate::producer::rig::{Command, MailboxRig};
 }
+pub use crate::table::TableView;

@@ -16,6 +16,7 @@ use crate::consumer::{ConsumerBuilder, ReaderBuilder, Topics};
 use crate::context::Context;
 use crate::producer::ProducerBuilder;
 use crate::transaction::TransactionBuilder;
+use crate::table::TableBuilder;
 use crate::{Error, ErrorKind, Result};
 
 /// Connections to one cluster, and the threads that serve them.
@@ -56,6 +57,11 @@ impl Client {
     /// [pattern](Topics::pattern).
     pub fn consumer(&self, topics: impl Into<Topics>, subscription: impl Into<String>) -> ConsumerBuilder {
         ConsumerBuilder::new(self.context.clone(), topics.into(), subscription.into())
+    }
+
+    /// Starts to configure a [table](crate::TableView) of the latest value of each key of `topic`.
+    pub fn table(&self, topic: impl Into<String>) -> TableBuilder {
+        TableBuilder::new(self.context.clone(), topic.into())
     }
 
     /// Starts to configure a reader, which needs no subscription.

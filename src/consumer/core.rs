@@ -99,17 +99,24 @@ impl Recipe {
 impl Core {
     /// Follows the topics until the consumer ends, and then sees the end through.
     async fn supervise(self: Arc<Self>, discovery: Arc<Discovery>) {
+        let life = self.live(&discovery);
+        #[cfg(feature = "metrics")]
+        let life = async { super::metrics::sample_during(&self, &discovery.name(), life).await };
+        self.closed.send_replace(Some(life.await));
+    }
+
+    async fn live(&self, discovery: &Discovery) -> Result<()> {
         tokio::select! {
             biased;
             _ = self.shared.queue.ended() => {}
-            () = discovery.follow(&self) => {}
+            () = discovery.follow(self) => {}
         }
         self.begin_to_end(false);
         let dones: Vec<_> = self.members.lock().all.iter_mut().filter_map(|member| member.done.take()).collect();
         let result = join_all(dones).await.into_iter().flatten().collect();
         self.shared.stop_reporting();
         self.forwarder.release();
-        self.closed.send_replace(Some(result));
+        result
     }
 
     /// Starts a partition's actor, unless the consumer is ending.

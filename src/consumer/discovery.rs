@@ -151,7 +151,7 @@ impl Discovery {
         found.into_iter().try_for_each(|found| found.partitions.map(drop))
     }
 
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         match &self.topics {
             Selection::Names(names) => names.join(", "),
             Selection::Pattern(pattern) => pattern.clone(),

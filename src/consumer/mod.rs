@@ -17,6 +17,8 @@ mod delivery;
 mod discovery;
 mod handle;
 mod mailbox;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod parcel;
 mod partition;
 mod pull;

@@ -30,6 +30,11 @@ impl ReaderBuilder {
         recipe.settings.spec.mode = Mode::Read;
         Self::from_recipe(recipe)
     }
+
+    pub(crate) fn latest_of_each_key(mut self) -> Self {
+        self.recipe.settings.spec.latest_of_each_key = true;
+        self
+    }
 }
 
 impl<T> ReaderBuilder<T> {

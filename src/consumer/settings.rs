@@ -57,6 +57,7 @@ impl Settings {
                 flow_control: true,
                 idle_heartbeat: None,
                 ack_timeout: None,
+                latest_of_each_key: false,
                 schema: None,
                 pulsar: Default::default(),
                 jetstream: Default::default(),

@@ -13,6 +13,7 @@ use super::send_lane::BATCH_OVERHEAD;
 use crate::backend::producer::{Measure, Outgoing};
 use crate::message::{Envelope, Extras};
 use crate::schema::Schema;
+use crate::telemetry::Stopwatch;
 use crate::{Error, ErrorKind, Message, Result};
 
 /// How long a message without a key waits in a line that does not move, before it looks for another.
@@ -62,7 +63,10 @@ impl<'a> Prepared<'a> {
 
     pub async fn wait_for_room(&mut self, partitions: &'a Partitions) -> Result<Room<'a>, SendError> {
         let limit = partitions.settings.send_timeout;
-        if let Some(room) = partitions.context.runtime.timeout(limit, self.stand_in_line(partitions)).await {
+        let waiting = Stopwatch::start();
+        let room = partitions.context.runtime.timeout(limit, self.stand_in_line(partitions)).await;
+        partitions.room_wait.record(&waiting, 1);
+        if let Some(room) = room {
             return room;
         }
         let has_memory = self.mailbox.semaphore.memory().has_room_for(self.bytes());

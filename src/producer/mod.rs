@@ -34,6 +34,8 @@ mod settings;
 mod transactional;
 
 // From an outcome back to the user.
+#[cfg(feature = "metrics")]
+mod metrics;
 mod outcome;
 mod pressure;
 mod promise;

@@ -9,6 +9,7 @@ use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorContext, ActorFuture, ActorFutureExt, Addr, AsyncContext, Context, WrapFuture};
+use tracing::Instrument;
 
 use super::batch_timer::{Arm, BatchTimer};
 use super::driver::{Driver, Errand, Progress};
@@ -67,7 +68,8 @@ impl PartitionActor {
         let mailbox = self.driver.mailbox();
         match errand {
             Errand::Connect => {
-                let connect = mailbox.destination.clone().connect().into_actor(self);
+                let span = tracing::debug_span!("create_producer", topic = mailbox.ledger.name);
+                let connect = mailbox.destination.clone().connect().instrument(span).into_actor(self);
                 ctx.spawn(connect.map(|result, actor, _| actor.driver.mailbox().reconnected(result)));
             }
             Errand::Tick(due) => self.timer.do_send(Arm { mailbox: Arc::downgrade(mailbox), due }),

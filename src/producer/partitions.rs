@@ -20,6 +20,7 @@ use crate::backend::producer::Topic;
 use crate::backend::{LinkError, Recovery};
 use crate::context::{Close, Context};
 use crate::runtime::Callbacks;
+use crate::telemetry::Timing;
 use crate::{Error, ErrorKind, Result};
 
 /// How long a close that is out of time still waits for `on_outcome` to hear of the sends that it failed.
@@ -31,6 +32,9 @@ pub(super) struct Partitions {
     pub settings: Settings,
     pub router: Router,
     callbacks: Option<Callbacks>,
+    pub room_wait: Timing,
+    #[cfg(feature = "metrics")]
+    pub series: Mutex<crate::telemetry::Series>,
     /// Held while posting to all mailboxes, so that every partition sees flushes and the close in the same order.
     control: Mutex<Control>,
 }
@@ -54,7 +58,17 @@ pub(super) struct Starter {
 impl Partitions {
     pub fn new(context: Arc<Context>, topic: String, settings: Settings, rule: Rule, starter: &Starter) -> Self {
         let callbacks = starter.observer.as_ref().map(|observer| observer.thread.clone());
-        Self { context, topic, settings, router: Router::new(rule), callbacks, control: Mutex::default() }
+        Self {
+            room_wait: Timing::new("pulsix_producer_room_wait_seconds", &topic),
+            #[cfg(feature = "metrics")]
+            series: Mutex::new(crate::telemetry::Series::new([("topic", &topic)])),
+            context,
+            topic,
+            settings,
+            router: Router::new(rule),
+            callbacks,
+            control: Mutex::default(),
+        }
     }
 
     /// Opens every partition, within the operation timeout. Runs on an I/O thread.
@@ -88,6 +102,9 @@ impl Partitions {
         if let Some(limitation) = self.pressure().limitation() {
             tracing::warn!(topic = self.topic, "{limitation}");
         }
+
+        #[cfg(feature = "metrics")]
+        actix::spawn(Self::sample_metrics(Arc::downgrade(&self)));
 
         let mut control = self.control.lock();
         if count.is_some() && control.close_deadline.is_none() {
@@ -129,6 +146,7 @@ impl Partitions {
                 let destination = starter.topic.clone().destination(partition);
                 let (memory, observer) = (self.context.send_memory.clone(), starter.observer.clone());
                 let mailbox = Arc::new(Mailbox::new(self.settings, destination, partition, memory, observer));
+                mailbox.ledger.latency.get_or_init(|| Timing::new("pulsix_producer_send_seconds", &self.topic));
                 let state = State::new(self.settings, start, self.context.settings.backoff());
                 let actor = PartitionActor::new(state, mailbox.clone(), timer.clone());
                 self.context.runtime.next_arbiter().spawn_fn(|| drop(actor.start()));
@@ -186,6 +204,8 @@ impl Partitions {
         for mailbox in self.router.mailboxes() {
             total.add(&final_tally(mailbox).await);
         }
+        #[cfg(feature = "metrics")]
+        self.publish_metrics();
         let left = self.control.lock().close_deadline.map(|end| end.saturating_duration_since(Instant::now()));
         self.await_reports(left.unwrap_or_default().max(LAST_REPORTS)).await;
         let Control { close_result, reported, .. } = &mut *self.control.lock();

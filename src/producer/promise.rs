@@ -1,8 +1,8 @@
 //! The one owner of a batch's permits and replies, so that every way out frees the first and completes the second.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use super::semaphore::{Permits, Room};
 use crate::backend::producer::Ranges;
 use crate::memory::Charge;
 use crate::runtime::Callbacks;
+use crate::telemetry::{Stopwatch, Timing};
 use crate::{Error, ErrorKind};
 
 /// Sends, counted by outcome.
@@ -82,13 +83,21 @@ pub(super) struct Ledger {
     pub name: String,
     pub partition: Option<u32>,
     pub total: Mutex<Tally>,
+    /// From a batch's first send to its outcomes.
+    pub latency: OnceLock<Timing>,
     /// One more than the highest sequence id that is known to be stored, or 0.
     next_sequence: AtomicU64,
 }
 
 impl Ledger {
     pub fn new(name: &str, partition: Option<u32>) -> Self {
-        Self { name: name.to_owned(), partition, total: Mutex::default(), next_sequence: AtomicU64::new(0) }
+        Self {
+            name: name.to_owned(),
+            partition,
+            total: Mutex::default(),
+            latency: OnceLock::new(),
+            next_sequence: AtomicU64::new(0),
+        }
     }
 
     pub fn note_stored(&self, sequence: u64) {
@@ -107,6 +116,7 @@ pub(super) struct Promise {
     permits: Permits,
     owed: Ranges,
     count: u32,
+    opened: Stopwatch,
     observer: Option<(Observer, Vec<u64>)>,
     /// Pays for the bookkeeping. Reports take their part along, so a slow observer holds back sends.
     pub charge: Charge,
@@ -122,7 +132,18 @@ impl Promise {
     pub fn new(ledger: Arc<Ledger>, observer: Option<Observer>, (permits, charge): (Permits, Charge)) -> Self {
         let observer = observer.map(|observer| (observer, Vec::new()));
         let (ticket, owed, tally) = Default::default();
-        Self { ledger, ticket, permits, owed, count: 0, observer, charge, exposed: false, tally }
+        Self {
+            ledger,
+            ticket,
+            permits,
+            owed,
+            count: 0,
+            opened: Stopwatch::start(),
+            observer,
+            charge,
+            exposed: false,
+            tally,
+        }
     }
 
     /// Accepts one more send.
@@ -183,6 +204,7 @@ impl Promise {
     fn announce(&mut self, messages: Range<u32>, verdict: Verdict) {
         self.tally.count(messages.len() as u64, &verdict);
         self.ledger.total.lock().count(messages.len() as u64, &verdict);
+        self.ledger.latency.get().inspect(|latency| latency.record(&self.opened, messages.len()));
         // Before the receipts, so that whoever has seen an outcome finds its room free.
         self.permits.release(messages.len());
         if let Some((observer, tags)) = &self.observer {

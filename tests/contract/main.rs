@@ -54,5 +54,6 @@ mod producer;
 mod server;
 #[cfg(all(feature = "avro", feature = "json", feature = "protobuf"))]
 mod typed;
+mod table;
 
 use server::Server;

@@ -14,3 +14,4 @@ mod pulsar_topics;
 mod schemas;
 mod security;
 mod transactions;
+mod table;

@@ -80,6 +80,8 @@ pub(crate) struct ConsumerSpec {
     pub idle_heartbeat: Option<Duration>,
     /// A server with a timer of its own takes this, and says so in [`Capabilities::ack_deadline`].
     pub ack_timeout: Option<Duration>,
+    /// Only the latest message of each key matters, so a server that compacts should give its compacted view.
+    pub latest_of_each_key: bool,
     pub schema: Option<SchemaInfo>,
     pub pulsar: options::pulsar::ConsumerOptions,
     pub jetstream: options::jetstream::ConsumerOptions,

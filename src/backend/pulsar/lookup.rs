@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use tracing::Instrument;
+
 use super::connection::{Connection, Route};
 use super::errors::{self, unexpected};
 use super::pool::{Pool, Purpose};
@@ -75,7 +77,9 @@ impl Lookup {
 
     /// A connection to the broker that owns `topic`.
     pub async fn owner(&self, topic: &TopicName, purpose: Purpose) -> Result<Connection> {
-        self.pool.get(&self.route_to_owner(topic).await?, purpose).await
+        let route = self.route_to_owner(topic).instrument(tracing::debug_span!("lookup", %topic)).await?;
+        tracing::debug!(%topic, broker = %route, "found the topic's broker");
+        self.pool.get(&route, purpose).await
     }
 
     /// The way to the broker that `previous` named as a topic's next owner when it let go of it.

@@ -33,7 +33,9 @@ impl Partition {
         }
         match &mut self.phase {
             Phase::Waiting(until) if *until <= now => {
-                self.phase = Phase::Connecting(self.source.clone().connect(self.start), after(now, timeout));
+                let span = tracing::debug_span!("subscribe", topic = self.source.name());
+                let connect = tracing::Instrument::instrument(self.source.clone().connect(self.start), span);
+                self.phase = Phase::Connecting(Box::pin(connect), after(now, timeout));
             }
             Phase::Waiting(_) => {
                 self.state.excuse_from_fetches();

@@ -260,7 +260,7 @@ impl State {
 
     /// Draws the consequences of new outcomes.
     fn follow_up(&mut self) {
-        let failure = self.pending.take_failure();
+        let failure = self.pending.take_failure().inspect(|error| tracing::debug!(%error, "sends failed"));
         if let Some(cause) = failure.filter(|_| self.settings.on_failure == OnFailure::Stop && self.stopped.is_none()) {
             let error = Error::new(ErrorKind::Stopped, "an earlier send failed under OnFailure::Stop").caused_by(cause);
             if matches!(self.link, LinkState::Ready { .. }) {

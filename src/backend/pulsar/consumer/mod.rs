@@ -37,7 +37,8 @@ pub(super) struct PulsarSubscription {
 }
 
 impl PulsarSubscription {
-    pub fn new(pulsar: Arc<Pulsar>, spec: ConsumerSpec) -> Result<Self> {
+    pub fn new(pulsar: Arc<Pulsar>, mut spec: ConsumerSpec) -> Result<Self> {
+        spec.pulsar.read_compacted |= spec.latest_of_each_key;
         let (options, is_shared) = (&spec.pulsar, spec.kind.is_shared());
         let refusals = [
             (

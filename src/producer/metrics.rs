@@ -1,0 +1,56 @@
+//! A producer's counters and gauges.
+
+use std::sync::Weak;
+
+use super::partitions::Partitions;
+use super::pressure::Holdup;
+use crate::telemetry::SAMPLE_INTERVAL;
+
+const HOLDUPS: [(Holdup, &str); 6] = [
+    (Holdup::Nothing, "nothing"),
+    (Holdup::Batching, "batching"),
+    (Holdup::Receipts, "receipts"),
+    (Holdup::Socket, "socket"),
+    (Holdup::Connection, "connection"),
+    (Holdup::Closed, "closed"),
+];
+
+impl Partitions {
+    pub(super) async fn sample_metrics(this: Weak<Self>) {
+        while this.upgrade().is_some_and(|this| this.publish_metrics()) {
+            tokio::time::sleep(SAMPLE_INTERVAL).await;
+        }
+    }
+
+    /// Says whether the producer still has a partition that is running.
+    pub(super) fn publish_metrics(&self) -> bool {
+        let mut series = self.series.lock();
+        let (stats, pressure) = (self.stats(), self.pressure());
+        let outcome = |outcome| ("pulsix_producer_outcomes_total", Some(("outcome", outcome)));
+        series.count(("pulsix_producer_accepted_total", None), stats.accepted);
+        series.count(outcome("stored"), stats.stored);
+        series.count(outcome("not-stored"), stats.not_stored);
+        series.count(outcome("maybe-stored"), stats.maybe_stored);
+        series.count(("pulsix_producer_batches_total", None), stats.batches);
+        series.count(("pulsix_producer_reconnects_total", None), stats.reconnects);
+
+        let holdups: Vec<_> = self.partition_pressures().map(|partition| partition.holdup).collect();
+        if holdups.iter().all(|&holdup| holdup == Holdup::Closed) {
+            series.withdraw();
+            return false;
+        }
+        for (holdup, label) in HOLDUPS {
+            let partitions = holdups.iter().filter(|&&other| other == holdup).count();
+            series.gauge(("pulsix_producer_partitions", Some(("holdup", label))), partitions as f64);
+        }
+        let waiters = |label| ("pulsix_producer_waiters", Some(("for", label)));
+        series.gauge(waiters("permit"), pressure.waiters.saturating_sub(pressure.memory_waiters) as f64);
+        series.gauge(waiters("memory"), pressure.memory_waiters as f64);
+        series.gauge(("pulsix_producer_permits", None), pressure.permits as f64);
+        series.gauge(("pulsix_producer_permits_in_use", None), pressure.permits_in_use as f64);
+        series.gauge(("pulsix_producer_bytes_in_use", None), pressure.bytes_in_use as f64);
+        let oldest = pressure.oldest_send_age.unwrap_or_default();
+        series.gauge(("pulsix_producer_oldest_send_seconds", None), oldest.as_secs_f64());
+        true
+    }
+}
