@@ -11,6 +11,7 @@ mod process;
 mod proxy;
 mod pulsar_admin;
 mod shared;
+mod usage;
 mod wait;
 
 #[cfg(feature = "cli")]
@@ -22,6 +23,7 @@ pub use process::{Process, free_port, free_ports, signal};
 pub use proxy::{Direction, Proxy};
 pub use pulsar_admin::PulsarAdmin;
 pub use shared::{nats_old_url, nats_url, pulsar_admin, pulsar_url, unique};
+pub use usage::Usage;
 pub use wait::{PATIENCE, eventually, eventually_some, soon, within};
 
 /// The path of a file in this repository.

@@ -1,0 +1,50 @@
+//! Steady traffic on two Pulsar brokers and on three NATS nodes while they are killed, frozen and unloaded, and then an
+//! audit of every outcome against what is stored.
+//!
+//! Each kind of fault strikes once, and `PULSIX_SOAK_MINUTES` keeps them coming for that long.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod clusters;
+mod traffic;
+
+use std::time::{Duration, Instant};
+
+use clusters::{Cluster, Fault, NatsNodes, PulsarPair};
+use support::Usage;
+use traffic::Traffic;
+
+/// Long enough for the faults of a short run on a slow machine, and for the last round of a long one.
+const OVERTIME: Duration = Duration::from_secs(900);
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "starts real servers: tests/servers/run"]
+async fn nothing_is_lost_repeated_reordered_or_stuck() {
+    let minutes: u64 = std::env::var("PULSIX_SOAK_MINUTES").map_or(0, |minutes| minutes.parse().unwrap());
+    let length = Duration::from_secs(minutes * 60);
+    let (mut pulsar, mut nats) = tokio::join!(PulsarPair::start(), NatsNodes::start());
+    let on_pulsar = Traffic::start(&pulsar, length + OVERTIME).await;
+    let on_nats = Traffic::start(&nats, length + OVERTIME).await;
+
+    let start = Instant::now();
+    let mut usages = Vec::new();
+    loop {
+        for fault in [Fault::Unload, Fault::Freeze, Fault::Kill] {
+            tokio::join!(pulsar.suffer(fault), nats.suffer(fault));
+            tokio::join!(on_pulsar.recovers(), on_nats.recovers());
+        }
+        let usage = Usage::now();
+        println!("{:>5} s: {usage:?}", start.elapsed().as_secs());
+        usages.push(usage);
+        if start.elapsed() >= length {
+            break;
+        }
+    }
+
+    tokio::join!(on_pulsar.audit(), on_nats.audit());
+    // The first round warms everything up. Connections come and go with the owners of the partitions.
+    let (first, last) = (usages[0], usages[usages.len() - 1]);
+    assert!(last.threads <= first.threads + 2 && last.sockets <= first.sockets + 8, "{usages:?}");
+    assert!(last.resident_bytes <= first.resident_bytes + first.resident_bytes / 4, "{usages:?}");
+}
