@@ -40,6 +40,8 @@ pub use crate::message::{Message, MessageId};
 #[doc(no_inline)]
 pub use crate::producer::{Batching, FlushError, OnFailure, Outcome, Producer, Receipt, SendError, TryEnqueueError};
 #[doc(no_inline)]
+pub use crate::table::TableView;
+#[doc(no_inline)]
 pub use crate::transaction::Transaction;
 
 /// What the benchmarks need of the private parts. Not public API: it may change in any release.
@@ -48,4 +50,3 @@ pub use crate::transaction::Transaction;
 pub mod __bench {
     pub use crate::producer::rig::{Command, MailboxRig};
 }
-pub use crate::table::TableView;

@@ -15,8 +15,8 @@ use crate::cluster::ClusterBuilder;
 use crate::consumer::{ConsumerBuilder, ReaderBuilder, Topics};
 use crate::context::Context;
 use crate::producer::ProducerBuilder;
-use crate::transaction::TransactionBuilder;
 use crate::table::TableBuilder;
+use crate::transaction::TransactionBuilder;
 use crate::{Error, ErrorKind, Result};
 
 /// Connections to one cluster, and the threads that serve them.

@@ -52,8 +52,8 @@ mod cluster;
 mod delayed;
 mod producer;
 mod server;
+mod table;
 #[cfg(all(feature = "avro", feature = "json", feature = "protobuf"))]
 mod typed;
-mod table;
 
 use server::Server;

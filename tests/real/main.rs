@@ -13,5 +13,5 @@ mod pulsar_topics;
 #[cfg(all(feature = "avro", feature = "json", feature = "protobuf"))]
 mod schemas;
 mod security;
-mod transactions;
 mod table;
+mod transactions;
