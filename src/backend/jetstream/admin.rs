@@ -21,7 +21,7 @@ use crate::backend::address::Address;
 use crate::backend::auth::Login;
 use crate::{Error, ErrorKind, Result};
 
-/// While a cluster elects a leader it drops requests without a word, so they are repeated, each time with more patience.
+/// While a cluster elects a leader it drops requests without a word, so they are repeated, ever more patiently.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Bounds the server's queue when many partitions start at once, so that patience is not spent waiting in it.

@@ -1,7 +1,7 @@
 //! The NATS JetStream backend.
 //!
-//! async-nats carries the requests to JetStream's API. Messages travel on [`connection`]s of our own, because async-nats
-//! has one queue for publishes, acks and flow control, and reconnects without saying which writes it dropped.
+//! async-nats carries the requests to JetStream's API. Messages travel on [`connection`]s of our own, because
+//! async-nats has one queue for publishes, acks and flow control, and reconnects without saying which writes it drops.
 
 mod admin;
 mod admission;

@@ -17,6 +17,7 @@ use crate::{ErrorKind, Result};
 
 /// The sends of one write, and so about the most that a PONG waits behind.
 const WRITE_BYTES: usize = 64 << 10;
+const LARGEST_IDLE_BUFFER: usize = 8 * WRITE_BYTES;
 const READ_BYTES: usize = 64 << 10;
 /// With less room than this, a read is not worth its system call.
 const SMALLEST_READ: usize = 8 << 10;
@@ -133,9 +134,7 @@ impl Driver {
                 tokio::task::yield_now().await;
             }
             buffer.clear();
-            if buffer.capacity() > 8 * WRITE_BYTES {
-                buffer = Vec::new();
-            }
+            buffer.shrink_to(LARGEST_IDLE_BUFFER);
         }
     }
 
@@ -144,6 +143,7 @@ impl Driver {
         let mut lanes = self.connection.lanes.lock();
         loop {
             buffer.append(&mut lanes.control);
+            lanes.control.shrink_to(LARGEST_IDLE_BUFFER);
             let next = if buffer.len() < WRITE_BYTES { lanes.sources.pop_front() } else { None };
             let Some(source) = next else { break };
             // A source takes its own lock, under which it may schedule itself.

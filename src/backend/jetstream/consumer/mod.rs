@@ -45,13 +45,15 @@ impl Subscription {
     pub fn new(backend: Arc<JetStream>, spec: ConsumerSpec) -> Result<Self> {
         let unsupported = if spec.kind == SubscriptionType::KeyShared {
             Some(
-                "JetStream has no Key_Shared; to keep each key in order, use `handle`, or give each consumer its own partitions, such as orders.0",
+                "JetStream has no Key_Shared; to keep each key in order, use `handle`, or give \
+                 each consumer its own partitions, such as orders.0",
             )
         } else if spec.pulsar != Default::default() {
             Some("the options in pulsar(..) are Pulsar's; on JetStream, nack delays and counts need no retry topic")
         } else if spec.kind.is_shared() && !spec.flow_control {
             Some(
-                "the members of a Shared subscription ask for their messages; flow_control(false) needs Exclusive or Failover",
+                "the members of a Shared subscription ask for their messages; flow_control(false) needs \
+                 Exclusive or Failover",
             )
         } else {
             None

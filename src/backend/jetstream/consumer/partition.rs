@@ -73,6 +73,10 @@ impl Partition {
         &self.layout.stream
     }
 
+    pub(super) fn partition_count(&self) -> u32 {
+        self.layout.partitions().unwrap_or(1)
+    }
+
     /// Whether a push consumer serves this handle. Its flow control takes one listener.
     pub(super) fn is_pushed(&self) -> bool {
         self.spec().mode == Mode::Push && !self.spec().kind.is_shared()

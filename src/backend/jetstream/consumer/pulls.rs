@@ -20,6 +20,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 const OVERHEAD: u64 = 512;
 /// A full queue of requests may be about to expire, so only that many refusals in a row fail a fetch.
 const PATIENT_REFUSALS: u32 = 3;
+/// For one fetch from a consumer with a small `max_batch`. The server's default `max_waiting` is twice this.
+const MOST_REQUESTS: usize = 256;
 
 /// A request: the end of its reply subject, and its body.
 #[derive(Debug, PartialEq, Eq)]
@@ -48,15 +50,6 @@ pub struct Pulls {
     refusals: u32,
     /// The ends of fetches' pulls, held back until their time.
     held: VecDeque<(Instant, Event)>,
-}
-
-/// What a status calls for, beyond what `Pulls` does itself.
-#[derive(Debug)]
-pub enum Reaction {
-    Nothing,
-    Report(Event),
-    /// Nobody took the request: the consumer is gone, or has no leader.
-    Investigate,
 }
 
 impl Pulls {
@@ -109,7 +102,7 @@ impl Pulls {
     /// One request does what a look without waiting and then a long pull would.
     pub fn fetch(&self, pull: Pull) -> Vec<Request> {
         let (mut left, mut requests) = (u64::from(pull.messages), Vec::new());
-        while left > 0 {
+        while left > 0 && requests.len() < MOST_REQUESTS {
             let messages = left.min(self.most_messages.unwrap_or(u64::MAX));
             left -= messages;
             let mut body = format!(r#"{{"batch":{messages}"#);
@@ -137,9 +130,15 @@ impl Pulls {
 
     /// Handles the status that ends a request of that many messages. `fetch` is the id of the pull, if it was one.
     /// An error ends the link.
-    pub fn on_status(&mut self, fetch: Option<u64>, size: u64, message: &Message, now: Instant) -> Result<Reaction> {
+    pub fn on_status(
+        &mut self,
+        fetch: Option<u64>,
+        size: u64,
+        message: &Message,
+        now: Instant,
+    ) -> Result<Option<Event>> {
         let Some(Status { code, text }) = message.status().filter(|status| status.code >= 400) else {
-            return Ok(Reaction::Nothing);
+            return Ok(None);
         };
         let said = |kind| Error::new(kind, format!("the server answered a pull with: {code} {text}"));
         let says = |words| text.to_ascii_lowercase().contains(words);
@@ -147,7 +146,7 @@ impl Pulls {
         let is_crowded = code == 409 && says("maxwaiting");
         self.refusals = if is_crowded { self.refusals + 1 } else { 0 };
         let (pause, error) = match code {
-            409 if says("batch completed") => return Ok(Reaction::Nothing),
+            409 if says("batch completed") => return Ok(None),
             // It may have been made anew by a seek. The next link finds out.
             409 if says("consumer deleted") || says("push based") => return Err(said(ErrorKind::Unavailable)),
             404 => (false, None),
@@ -163,22 +162,21 @@ impl Pulls {
             _ if fetch.is_none() => return Err(said(ErrorKind::Rejected)),
             _ => (true, Some(said(ErrorKind::Rejected))),
         };
-        let reaction = if code == 503 { Reaction::Investigate } else { Reaction::Nothing };
         let Some(id) = fetch else {
             let back = left.unwrap_or(size).min(self.asked);
             (self.credit, self.asked, self.pending) = (self.credit + back, self.asked - back, 0);
             if pause || code == 404 {
                 self.paused_until = Some(now + PAUSE);
             }
-            return Ok(reaction);
+            return Ok(None);
         };
         let is_held = pause && error.is_none();
         let ended = Event::PullEnded { id, unfilled: left.and_then(|left| left.try_into().ok()).unwrap_or(0), error };
         if !is_held {
-            return Ok(Reaction::Report(ended));
+            return Ok(Some(ended));
         }
         self.held.push_back((now + PAUSE, ended));
-        Ok(reaction)
+        Ok(None)
     }
 
     pub fn release(&mut self, now: Instant) -> Option<Event> {
@@ -230,10 +228,7 @@ mod tests {
         let now = Instant::now();
         let outcome = |line: &str| {
             let mut pulls = Pulls::new(false);
-            let event = match pulls.on_status(Some(7), 5, &status(line), now)? {
-                Reaction::Report(event) => Some(event),
-                _ => pulls.release(now + PAUSE),
-            };
+            let event = pulls.on_status(Some(7), 5, &status(line), now)?.or_else(|| pulls.release(now + PAUSE));
             let Some(Event::PullEnded { id: 7, error, .. }) = event else { panic!("{line}: {event:?}") };
             Result::<_>::Ok(error.map(|error| error.kind()))
         };

@@ -15,8 +15,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// How often a consumer that wants a lease looks at it.
 pub const LOOK: Duration = Duration::from_millis(400);
-/// The most stream sequences that are nacked one by one.
+/// The most stream sequences that are nacked one by one, for a partition and for all of a topic's together.
 const LONGEST_SWEEP: u64 = 1 << 16;
+const ALL_SWEEPS: u64 = 1 << 19;
 
 /// A holder that is ready for deliveries.
 pub struct Takeover {
@@ -90,7 +91,8 @@ impl Partition {
         let is_flowing = early.is_some();
         if info.num_ack_pending > 0 {
             let (last, has_floor) = (info.delivered.stream_seq, info.ack_floor.stream_seq > 0);
-            let is_long = last.saturating_sub(first) >= LONGEST_SWEEP;
+            let longest = LONGEST_SWEEP.min(ALL_SWEEPS / u64::from(self.partition_count()));
+            let is_long = last.saturating_sub(first) > longest;
             if is_long
                 && !is_flowing
                 && (has_floor || info.config.text("deliver_policy") == "all")
@@ -99,7 +101,7 @@ impl Partition {
                 info = self.admin().call(&target.api("RESET"), &Value::Null).await?;
                 first = info.first_unacked();
             } else {
-                sweep(connection, target, &info, first.max(last.saturating_sub(LONGEST_SWEEP))).await?;
+                sweep(connection, target, &info, first.max(last.saturating_sub(longest))).await?;
             }
         }
         let inbox = early.or_else(|| info.config.is_push().then(listen));

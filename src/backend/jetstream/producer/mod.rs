@@ -36,8 +36,8 @@ impl Topic {
         names::check_subject("topic", &spec.topic)?;
         if spec.pulsar != Default::default() {
             return Err(Error::unsupported(
-                "compression, chunking and access modes are Pulsar's; on JetStream, set the stream's compression and the \
-                 server's max_payload",
+                "compression, chunking and access modes are Pulsar's; on JetStream, set the stream's compression and \
+                 the server's max_payload",
             ));
         }
         let options = &spec.jetstream;

@@ -12,7 +12,7 @@ use super::Partition;
 use super::acks::Acks;
 use super::delivery::{Continuity, Gap, Stamp};
 use super::lease::Lease;
-use super::pulls::{Pulls, Reaction, Request};
+use super::pulls::{Pulls, Request};
 use super::pulse::Pulse;
 use super::push::{Push, Pushed};
 use super::takeover::Takeover;
@@ -197,14 +197,14 @@ impl Link {
                 if let Some((continuity, _)) = &self.reading {
                     continuity.on_heartbeat(message).map_err(reader_gap)?;
                 }
-                match self.pulls.on_status((kind == b"fetch").then_some(id), size, message, now)? {
-                    Reaction::Report(event) => return Ok(Some(event)),
-                    // A reader's consumer has one copy, so there is no leader to wait for.
-                    Reaction::Investigate if self.reading.is_some() => return Err(self.suspect("is gone")),
-                    Reaction::Investigate => self.probe(now),
-                    Reaction::Nothing => {}
+                // Nobody took the request. A reader's consumer has one copy, so there is no leader to wait for.
+                if message.status().is_some_and(|status| status.code == 503) {
+                    if self.reading.is_some() {
+                        return Err(self.suspect("is gone"));
+                    }
+                    self.probe(now);
                 }
-                Ok(None)
+                self.pulls.on_status((kind == b"fetch").then_some(id), size, message, now)
             }
             _ => Ok(None),
         }
