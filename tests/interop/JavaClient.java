@@ -31,6 +31,7 @@ public final class JavaClient {
           "--subscription", "official",
           "--type", "exclusive",
           "--count", String.valueOf(Long.MAX_VALUE),
+          "--retries", "0",
           "--idle-exit", "60");
   private static final Map<String, HashingScheme> HASHES =
       Map.of("java", HashingScheme.JavaStringHash, "murmur3", HashingScheme.Murmur3_32Hash);
@@ -124,6 +125,7 @@ public final class JavaClient {
 
   private void consume(PulsarClient client, String topic) throws Exception {
     int idleMillis = (int) (Double.parseDouble(options.get("--idle-exit")) * 1000);
+    int retries = Integer.parseInt(options.get("--retries"));
     try (Consumer<byte[]> consumer =
         client
             .newConsumer()
@@ -131,6 +133,8 @@ public final class JavaClient {
             .subscriptionName(options.get("--subscription"))
             .subscriptionType(TYPES.get(options.get("--type")))
             .subscriptionInitialPosition(SubscriptionInitialPosition.Earliest)
+            .enableRetry(retries > 0)
+            .deadLetterPolicy(retries > 0 ? DeadLetterPolicy.builder().maxRedeliverCount(retries).build() : null)
             .subscribe()) {
       for (long left = Long.parseLong(options.get("--count")); left > 0; left--) {
         Message<byte[]> message = consumer.receive(idleMillis, TimeUnit.MILLISECONDS);
@@ -138,7 +142,9 @@ public final class JavaClient {
           break;
         }
         output.println(describe(message));
-        if (!options.containsKey("--no-ack")) {
+        if (retries > 0) {
+          consumer.reconsumeLater(message, 10, TimeUnit.MILLISECONDS);
+        } else if (!options.containsKey("--no-ack")) {
           consumer.acknowledge(message);
         }
       }
