@@ -39,9 +39,7 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Prepares a consumer or reader, without I/O. Fails on a bad subscription name, and on an option that it cannot
     /// honour, which includes any of another backend's that differs from its default.
-    fn consumer(self: Arc<Self>, _spec: consumer::ConsumerSpec) -> Result<Arc<dyn consumer::Subscription>> {
-        Err(Error::unsupported("this backend has no consumers yet"))
-    }
+    fn consumer(self: Arc<Self>, spec: consumer::ConsumerSpec) -> Result<Arc<dyn consumer::Subscription>>;
 
     /// Names the channel of a group of hosts, without I/O. Fails on a bad name.
     fn broadcast(self: Arc<Self>, group: &str) -> Result<Arc<dyn broadcast::Channel>>;

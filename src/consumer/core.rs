@@ -120,7 +120,13 @@ impl Core {
     }
 
     /// Starts a partition's actor, unless the consumer is ending.
-    pub fn add_partition(&self, origin: Origin, source: Arc<dyn Source>, start: Start, ready: Option<Reply>) {
+    pub fn add_partition(
+        &self,
+        origin: Origin,
+        source: Arc<dyn Source>,
+        start: Start,
+        ready: Option<(Reply, Instant)>,
+    ) {
         let mut members = self.members.lock();
         if members.ending.is_some() {
             return;
@@ -200,20 +206,22 @@ impl Core {
         self.within_timeout("seek", async { join_all(seeks).await.into_iter().collect() }).await
     }
 
+    /// Says yes only once a message is queued: what a server has left may turn out to be corrupt, or before the start.
     pub async fn has_more(&self) -> Result<bool> {
+        let queue = &self.shared.queue;
         let ask = async {
             loop {
+                let changed = queue.changed();
                 self.check_open()?;
-                if !self.shared.queue.is_empty() {
+                if !queue.is_empty() {
                     return Ok(true);
                 }
                 let answers: Vec<_> = self.mailboxes().iter().map(|mailbox| mailbox.ask(Command::HasMore)).collect();
                 match try_join_all(answers).await {
-                    Ok(answers) => return Ok(answers.contains(&true) || !self.shared.queue.is_empty()),
-                    Err(error) if error.is_retryable() => {}
-                    Err(error) => return self.check_open().and(Err(error)),
-                }
-                self.context.runtime.sleep_until(Instant::now() + Duration::from_millis(100)).await;
+                    Ok(answers) if !answers.contains(&true) => return Ok(!queue.is_empty()),
+                    Err(error) if !error.is_retryable() => return self.check_open().and(Err(error)),
+                    _ => self.context.runtime.timeout(Duration::from_millis(50), changed).await,
+                };
             }
         };
         self.within_timeout("find out whether there is more", ask).await

@@ -110,23 +110,20 @@ impl Discovery {
     /// Subscribes to what exists now, and waits until every partition has a link.
     pub async fn start(&self, core: &Core) -> Result<()> {
         let timeout = core.shared.settings.operation_timeout;
+        let deadline = after(Instant::now(), timeout);
         let mut last_error = None;
-        let subscribe = async {
-            let found = self.find_patiently(core, &mut last_error).await?;
-            self.check_start_ids(&found)?;
-            let readies = self.add(core, &found, true)?;
-            let closed = || core.shared.queue.end_reason().unwrap_or_else(|| Error::closed("the client"));
-            try_join_all(readies.into_iter().map(|ready| async { ready.await.unwrap_or_else(|_| Err(closed())) })).await
-        };
-        // A partition's own deadline comes with a better cause, so it gets a moment's start.
-        let deadline = after(Instant::now(), timeout + timeout / 50);
-        let Ok(subscribed) = tokio::time::timeout_at(deadline.into(), subscribe).await else {
+        let found = tokio::time::timeout_at(deadline.into(), self.find_patiently(core, &mut last_error)).await;
+        let found = found.unwrap_or_else(|_| {
             let message = format!("could not subscribe within {timeout:?} (operation_timeout)");
             let error = last_error.into_iter().fold(Error::new(ErrorKind::Timeout, message), Error::caused_by);
-            return Err(error.on_topic(&self.name()));
-        };
+            Err(error.on_topic(&self.name()))
+        })?;
+        self.check_start_ids(&found)?;
+        let readies = self.add(core, &found, Some(deadline))?;
+        let closed = || core.shared.queue.end_reason().unwrap_or_else(|| Error::closed("the client"));
+        try_join_all(readies.into_iter().map(|ready| async { ready.await.unwrap_or_else(|_| Err(closed())) })).await?;
         self.started.notify_one();
-        subscribed.map(drop)
+        Ok(())
     }
 
     /// Looks for new topics and partitions, for ever.
@@ -147,7 +144,7 @@ impl Discovery {
         for mailbox in core.mailboxes().iter().filter(|mailbox| !names.contains(&mailbox.origin.topic)) {
             let _ = mailbox.send(Command::End { unsubscribe: false });
         }
-        self.add(core, &found, false)?;
+        self.add(core, &found, None)?;
         found.into_iter().try_for_each(|found| found.partitions.map(drop))
     }
 
@@ -164,7 +161,7 @@ impl Discovery {
             let failure = |found: &[Found]| found.iter().find_map(|found| found.partitions.clone().err());
             match self.find(core).await.and_then(|found| failure(&found).map_or(Ok(found), Err)) {
                 Err(error) if error.is_retryable() => *last_error = Some(error),
-                found => return found.inspect(|_| *last_error = None),
+                found => return found,
             }
             tokio::time::sleep(backoff.next_pause()).await;
         }
@@ -205,8 +202,14 @@ impl Discovery {
         })
     }
 
-    /// Starts the partitions that are not running. Those found later start from their beginning.
-    fn add(&self, core: &Core, found: &[Found], is_first: bool) -> Result<Vec<oneshot::Receiver<Result<()>>>> {
+    /// Starts the partitions that are not running. Only the first ones have a deadline. Later ones start from their
+    /// beginning.
+    fn add(
+        &self,
+        core: &Core,
+        found: &[Found],
+        ready_by: Option<Instant>,
+    ) -> Result<Vec<oneshot::Receiver<Result<()>>>> {
         let mut known: HashSet<_> = core.mailboxes().iter().map(|mailbox| mailbox.origin.name.clone()).collect();
         let is_optional = matches!(self.topics, Selection::Pattern(_));
         let mut readies = Vec::new();
@@ -216,9 +219,10 @@ impl Discovery {
                 let name = source.name().to_owned();
                 if known.insert(name.clone()) {
                     let origin = Origin { topic: topic.clone(), partition, name, is_retry: *is_retry, is_optional };
-                    let start = if is_first && !is_retry { self.starts.of(partition) } else { Start::Earliest };
+                    let start =
+                        if ready_by.is_some() && !is_retry { self.starts.of(partition) } else { Start::Earliest };
                     let (reply, ready) = oneshot::channel();
-                    core.add_partition(origin, source, start, is_first.then_some(reply));
+                    core.add_partition(origin, source, start, Some(reply).zip(ready_by));
                     readies.push(ready);
                 }
             }

@@ -101,6 +101,7 @@ impl<T> Reader<T> {
     }
 
     /// Whether any partition holds a message that has not been read. It asks the server only if the queue is empty.
+    /// After a yes, `recv` does not wait, unless a clone takes the message first.
     ///
     /// # Errors
     /// The reader is closed, the topic keeps no messages, or the operation timeout passes.

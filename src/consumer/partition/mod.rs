@@ -41,8 +41,8 @@ pub(super) struct Parts {
     pub forwarder: Arc<dyn Forward>,
     pub start: Start,
     pub backoff: Backoff,
-    /// Told when the first link opens, or why it does not. Without it, the consumer has worked before.
-    pub ready: Option<Reply>,
+    /// Told when the first link opens, or by that time why it has not. Without it, the consumer has worked before.
+    pub ready: Option<(Reply, Instant)>,
     /// Told how the partition ended.
     pub done: Reply,
 }
@@ -101,7 +101,6 @@ impl Partition {
 
     pub fn new(parts: Parts, now: Instant) -> Self {
         let Parts { mailbox, source, forwarder, start, backoff, ready, done } = parts;
-        let ready_by = crate::time::after(now, mailbox.shared.settings.operation_timeout);
         Self {
             state: State::new(mailbox.clone(), forwarder.has_retry_topic()),
             mailbox,
@@ -113,7 +112,7 @@ impl Partition {
             linked_at: now,
             failures: 0,
             last_error: None,
-            ready: ready.map(|reply| (reply, ready_by)),
+            ready,
             sought: Vec::new(),
             requests: VecDeque::new(),
             questions: FuturesUnordered::new(),

@@ -85,7 +85,8 @@ impl Acks {
 
     /// The group to send now, with its serial.
     pub fn next_group(&mut self, now: Instant) -> Option<(u64, &[Ack])> {
-        if self.unsent.is_empty() || self.resting_until.is_some_and(|until| now < until) {
+        self.resting_until.take_if(|until| *until <= now);
+        if self.unsent.is_empty() || self.resting_until.is_some() {
             return None;
         }
         self.last_serial += 1;
@@ -114,6 +115,7 @@ impl Acks {
 
     /// Takes back every group that has no answer, to send it again.
     pub fn resend(&mut self) {
+        self.resting_until = None;
         let unsent = mem::take(&mut self.unsent);
         self.unsent = self.sent.drain(..).flat_map(|group| group.acks).chain(unsent).collect();
         self.waiters.iter_mut().for_each(|waiter| waiter.serial = self.last_serial + 1);
@@ -142,7 +144,6 @@ impl Acks {
             let message = format!("the server did not confirm an ack within {timeout:?} (operation_timeout)");
             Error::new(ErrorKind::Timeout, message).on_topic(topic)
         };
-        self.resting_until.take_if(|until| *until <= now);
         while let Some(waiter) = self.waiters.pop_front_if(|waiter| waiter.deadline <= now) {
             let _ = waiter.reply.send(Err(late()));
         }

@@ -26,15 +26,21 @@ pub(super) struct Stored {
 
 /// Gives the number of permits that the broker charged, as far as that can be told, and the entry.
 pub(super) fn parse(command: &CommandMessage, rest: &Bytes) -> (Option<u32>, Result<Stored, EntryError>) {
-    let (raw, metadata) = match RawEntry::split(rest).and_then(|raw| Ok((raw, raw.decode_metadata()?))) {
-        Ok(parts) => parts,
+    let raw = match RawEntry::split(rest) {
+        Ok(raw) => raw,
         Err(error) => return (None, Err(error)),
+    };
+    let (metadata, checksum) = match (raw.decode_metadata(), raw.verify_checksum()) {
+        // Damaged on its way, so the broker may have charged for a batch of any size.
+        (Err(_), Err(error)) => return (Some(u32::MAX), Err(error)),
+        (Err(error), Ok(())) => return (None, Err(error)),
+        (Ok(metadata), checksum) => (metadata, checksum),
     };
     let count = u32::try_from(metadata.num_messages_in_batch()).ok().filter(|&count| count > 0);
     let unacked: u32 = command.ack_set.iter().map(|word| word.count_ones()).sum();
     let charge = count.map(|count| if command.ack_set.is_empty() { count } else { count.min(unacked) });
     let (encoded_metadata, payload) = (rest.slice_ref(raw.metadata), rest.slice_ref(raw.payload));
-    (charge, raw.verify_checksum().map(|()| Stored { metadata, encoded_metadata, payload }))
+    (charge, checksum.map(|()| Stored { metadata, encoded_metadata, payload }))
 }
 
 /// Gives `None` if every message in it is acked or compacted away.
