@@ -50,6 +50,7 @@ macro_rules! contract_tests {
 mod client;
 mod cluster;
 mod delayed;
+mod consumer;
 mod producer;
 mod server;
 mod table;

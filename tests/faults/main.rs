@@ -4,5 +4,6 @@
 mod support;
 
 mod cluster;
+mod consumer;
 mod producer;
 mod security;

@@ -8,6 +8,8 @@ mod cluster;
 mod command;
 mod harness;
 mod jetstream;
+mod pulsar_consumer;
+mod pulsar_consumer_worker;
 mod pulsar_producer;
 mod pulsar_topics;
 #[cfg(all(feature = "avro", feature = "json", feature = "protobuf"))]

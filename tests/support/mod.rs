@@ -4,6 +4,7 @@
 
 #[cfg(feature = "cli")]
 mod command;
+pub mod consuming;
 mod nats_admin;
 mod official;
 mod private;

@@ -1,0 +1,37 @@
+//! Consumers and readers.
+
+mod acks;
+mod positions;
+mod pull;
+mod push;
+mod retries;
+mod subscriptions;
+
+use std::time::Duration;
+
+use pulsix::consumer::ConsumerBuilder;
+use pulsix::{Client, Position};
+
+use crate::Server;
+use crate::support::consuming::store_numbers;
+
+/// A client, and a topic that holds the numbers below `count`.
+async fn filled(server: &Server, count: u32) -> (Client, String) {
+    let (client, topic) = (server.client().await, server.topic().await);
+    // Pulsar keeps only what some subscription waits for.
+    client.consumer(&topic, "keeper").start_at(Position::Earliest).subscribe().await.unwrap().close().await.unwrap();
+    store_numbers(&client, &topic, 0..count).await;
+    (client, topic)
+}
+
+fn from_start(client: &Client, topic: &str) -> ConsumerBuilder {
+    client.consumer(topic, "s").start_at(Position::Earliest)
+}
+
+fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+fn range(numbers: std::ops::Range<u32>) -> Vec<u32> {
+    numbers.collect()
+}
