@@ -40,8 +40,9 @@ async fn reads_what_is_written_by(official: Official) {
                 assert_eq!(delivery.payload(), text(n).as_bytes(), "{codec} {options:?}");
                 assert_eq!((delivery.key(), delivery.property("n")), (Some(&*format!("é{n}")), Some(&*n.to_string())));
                 assert_eq!(delivery.event_time(), Some(std::time::UNIX_EPOCH + Duration::from_millis(n)));
-                assert_eq!(!delivery.id().to_string().ends_with('-'), is_batched, "{codec}: {}", delivery.id());
             }
+            // A batch's timer can send one message by itself, without an index.
+            assert_eq!(deliveries.iter().any(|delivery| !delivery.id().to_string().ends_with('-')), is_batched);
             assert!(deliveries.get(20).is_none_or(|whole| whole.payload() == large && whole.key() == Some("large")));
             for delivery in deliveries {
                 delivery.ack().await.unwrap();
