@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use super::LONG;
 use super::stub::Stub;
 use crate::backend::producer::{Destination, ProducerSpec, Topic};
-use crate::backend::{Backend, broadcast};
+use crate::backend::{Backend, broadcast, consumer};
 use crate::context::{Context, Settings};
 use crate::producer::{Batching, Holdup, Outcome, ProducerBuilder};
 use crate::runtime::Runtime;
@@ -20,6 +20,10 @@ struct HalfBroken;
 impl Backend for HalfBroken {
     fn producer(self: Arc<Self>, _: ProducerSpec) -> Result<Arc<dyn Topic>> {
         Ok(self)
+    }
+
+    fn consumer(self: Arc<Self>, _: consumer::ConsumerSpec) -> Result<Arc<dyn consumer::Subscription>> {
+        Err(Error::unsupported("the stub only takes sends"))
     }
 
     fn broadcast(self: Arc<Self>, _: &str) -> Result<Arc<dyn broadcast::Channel>> {
