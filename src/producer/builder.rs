@@ -42,6 +42,7 @@ struct Choices {
     on_outcome: Option<Arc<dyn Fn(SendReport) + Send + Sync>>,
     pulsar: pulsar::ProducerOptions,
     jetstream: jetstream::ProducerOptions,
+    closes_with_client: bool,
 }
 
 impl ProducerBuilder {
@@ -57,8 +58,15 @@ impl ProducerBuilder {
             on_outcome: None,
             pulsar: pulsar::ProducerOptions::default(),
             jetstream: jetstream::ProducerOptions::default(),
+            closes_with_client: true,
         };
         Self { choices, schema: Arc::new(Raw) }
+    }
+
+    /// For a producer that is part of another handle, which needs it while closing and answers for its failures.
+    pub(crate) fn owned_by_a_handle(mut self) -> Self {
+        self.choices.closes_with_client = false;
+        self
     }
 }
 
@@ -211,7 +219,9 @@ impl Choices {
         };
         let starter = Starter { topic: context.backend.clone().producer(spec)?, observer, refresh_interval };
         let owner = Owner(Arc::new(Partitions::new(context.clone(), topic, settings, rule, &starter)));
-        context.register(Arc::<Partitions>::downgrade(&owner.0))?;
+        if self.closes_with_client {
+            context.register(Arc::<Partitions>::downgrade(&owner.0))?;
+        }
         context.runtime.run(owner.0.clone().open(starter)).await?;
         Ok(owner)
     }
