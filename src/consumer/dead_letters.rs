@@ -77,7 +77,7 @@ impl Forwarder {
                 Target::DeadLettersOf(topic) => subscription.dead_letter_topic(&topic, chosen.as_deref()).await?,
             };
             let options = subscription.forwarding_options(&topic);
-            ProducerBuilder::new(context, topic).pulsar(|_| options).create().await
+            ProducerBuilder::new(context, topic).owned_by_a_handle().pulsar(|_| options).create().await
         };
         create.boxed().shared()
     }

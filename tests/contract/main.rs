@@ -49,8 +49,8 @@ macro_rules! contract_tests {
 
 mod client;
 mod cluster;
-mod delayed;
 mod consumer;
+mod delayed;
 mod producer;
 mod server;
 mod table;

@@ -86,3 +86,17 @@ async fn identical_consumers_each_get_their_dead_letter_through() {
     rig.all_acked().await;
     assert_eq!(rig.broker.message_count(DEAD_LETTERS), 2);
 }
+
+#[tokio::test]
+async fn closing_the_client_finishes_dead_letters_and_does_not_report_failures_that_were_made_good() {
+    let rig = Rig::start().await;
+    rig.store_each(0..2);
+    rig.broker.on(CommandKind::Send).fail(ErrorCode::NotAllowed);
+    let consumer = rig.consumer().dead_letters(DeadLetters::after(0)).subscribe().await.unwrap();
+    let [first, second] = receive(&consumer, 2).await.try_into().unwrap();
+    first.nack().await.unwrap();
+    eventually("the second try succeeds", async || consumer.stats().dead_lettered == 1).await;
+    second.nack().await.unwrap();
+    rig.client.close().await.unwrap();
+    assert_eq!((rig.unacked_entries(), rig.broker.message_count(DEAD_LETTERS)), (0, 2));
+}
