@@ -109,14 +109,19 @@ async fn one_refused_send_aborts_all() {
 #[tokio::test]
 #[ignore = "needs a real Pulsar: tests/servers/run"]
 async fn a_send_that_fails_after_it_was_accepted_aborts_all() {
-    let client = connect().await;
-    let (good, ended, transaction) = (Topic::new(&client).await, Topic::new(&client).await, begin(&client).await);
+    let proxy = Proxy::start(&pulsar_url()).await;
+    let client = Client::connect(proxy.url()).await.unwrap();
+    let (good, bad, transaction) = (Topic::new(&client).await, Topic::new(&client).await, begin(&client).await);
+    // The broker refuses a message that fails its checksum.
+    proxy.intercept(|_, bytes| {
+        if let Some(start) = bytes.windows(6).position(|window| window == b"doomed") {
+            bytes[start] ^= 1;
+        }
+    });
     transaction.enqueue(&good.producer, "good").await.unwrap();
-    transaction.enqueue(&ended.producer, "waits in its batch").await.unwrap();
-    let exclusive = pulsix::pulsar::AccessMode::ExclusiveWithFencing;
-    let _usurper = connect().await.producer(&ended.name).pulsar(|o| o.access_mode(exclusive)).create().await.unwrap();
-    ended.producer.flush().await.unwrap_err();
-    assert_eq!(transaction.commit().await.unwrap_err().outcome(), CommitOutcome::Aborted);
+    transaction.enqueue(&bad.producer, "doomed").await.unwrap();
+    let error = soon(transaction.commit()).await.unwrap_err();
+    assert_eq!((error.outcome(), error.kind()), (CommitOutcome::Aborted, ErrorKind::Rejected), "{error}");
     assert_eq!(good.drain().await, [""; 0]);
 }
 
