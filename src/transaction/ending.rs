@@ -1,4 +1,4 @@
-//! The steps of a commit and of an abort. They run on an I/O thread, so a caller that goes away does not cut them short.
+//! The steps of a commit and of an abort. They run on an I/O thread, where no caller can cut them short.
 
 use std::time::Instant;
 

@@ -3,7 +3,8 @@
 //! They need a Pulsar broker with `transactionCoordinatorEnabled=true`.
 //!
 //! ```no_run
-//! # async fn step(client: pulsix::Client, orders: pulsix::Consumer, invoices: pulsix::Producer) -> pulsix::Result<()> {
+//! # use pulsix::{Client, Consumer, Producer};
+//! # async fn step(client: Client, orders: Consumer, invoices: Producer) -> pulsix::Result<()> {
 //! let order = orders.recv().await?;
 //!
 //! let transaction = client.transaction().begin().await?;
