@@ -19,6 +19,9 @@ const MEBIBYTE: f64 = (1 << 20) as f64;
 /// A rate over less than this is mostly noise.
 const SHORTEST_STEP_SECONDS: f64 = 0.02;
 
+/// In multiples of the load. A backlog that leaves at once would otherwise flatten everything else.
+const TALLEST_SPIKE: f64 = 3.0;
+
 pub fn over_time(trial: &Trial, figures: &Figures) -> Chart {
     let samples = Samples(&figures.samples);
     let is_paced = matches!(trial.pace, Pace::Every { .. });
@@ -70,12 +73,18 @@ impl Samples<'_> {
         let due = is_paced.then(|| self.rate("due", GREY, |sample| sample.due));
         let has_failures = self.0.last().is_some_and(|last| last.failed > 0);
         let failed = has_failures.then(|| self.rate("failed", RED, |sample| sample.failed));
-        let lines = [due, Some(self.rate("stored", GREEN, |sample| sample.stored)), failed];
-        Panel {
-            title: "Messages a second",
-            y: Axis::Linear(human::count),
-            lines: lines.into_iter().flatten().collect(),
+        let most_due = due.iter().flat_map(|line| &line.points).filter_map(|&(_, rate)| rate).reduce(f64::max);
+        let stored = Some(self.rate("stored", GREEN, |sample| sample.stored));
+        let mut lines: Vec<_> = [due, stored, failed].into_iter().flatten().collect();
+
+        let ceiling = most_due.map_or(f64::INFINITY, |rate| rate * TALLEST_SPIKE);
+        let mut title = "Messages a second";
+        for rate in lines.iter_mut().flat_map(|line| &mut line.points).filter_map(|(_, rate)| rate.as_mut()) {
+            if *rate > ceiling {
+                (*rate, title) = (ceiling, "Messages a second (spikes cut off)");
+            }
         }
+        Panel { title, y: Axis::Linear(human::count), lines }
     }
 
     fn partitions(&self) -> Panel {
