@@ -156,7 +156,7 @@ impl Connection {
 
     /// Has the queued sends that were recalled dropped soon, even if the socket is blocked.
     pub fn drop_recalled_sends(&self) {
-        self.shared().change(|state| state.outbox.plan_purge());
+        self.shared().change(|state| state.outbox.note_recall());
     }
 
     /// Writes the queued commands, and then closes the socket.

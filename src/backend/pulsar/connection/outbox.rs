@@ -27,7 +27,8 @@ pub(in crate::backend::pulsar) trait SendFrames: Send {
 pub(super) struct Outbox {
     commands: BytesMut,
     sends: VecDeque<Box<dyn SendFrames>>,
-    purge_planned: bool,
+    /// How often sends were recalled since the last pass over the queue.
+    recalls: usize,
 }
 
 impl Outbox {
@@ -39,16 +40,23 @@ impl Outbox {
         self.sends.push_back(frames);
     }
 
-    /// Sends expire in bunches, so one pass over the queue serves many.
-    pub fn plan_purge(&mut self) {
-        self.purge_planned = true;
+    pub fn note_recall(&mut self) {
+        self.recalls += 1;
+    }
+
+    /// Sends expire from the front. Those behind another producer's need a pass over the queue, which waits until it
+    /// is worth its cost.
+    fn drop_recalled(&mut self) {
+        while self.sends.pop_front_if(|send| send.is_recalled()).is_some() {}
+        if self.recalls > self.sends.len() / 16 {
+            self.sends.retain(|send| !send.is_recalled());
+            self.recalls = 0;
+        }
     }
 
     /// Moves the next bytes into `staged`, if that has been written out.
     pub fn refill(&mut self, staged: &mut Staged) {
-        if std::mem::take(&mut self.purge_planned) {
-            self.sends.retain(|send| !send.is_recalled());
-        }
+        self.drop_recalled();
         if !staged.is_empty() {
             return;
         }
