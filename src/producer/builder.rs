@@ -204,15 +204,8 @@ impl Choices {
         self.check()?;
         self.settings.batch_max_bytes = self.batch_max_bytes.unwrap_or(self.settings.batch_max_bytes);
         let Self { context, topic, name, settings, rule, refresh_interval, pulsar, jetstream, .. } = self;
-        let spec = ProducerSpec {
-            topic: topic.clone(),
-            name,
-            batches_by_key: settings.batching == Batching::ByKey,
-            send_timeout: settings.send_timeout,
-            schema,
-            pulsar,
-            jetstream,
-        };
+        let spec =
+            ProducerSpec { topic: topic.clone(), name, send_timeout: settings.send_timeout, schema, pulsar, jetstream };
         let observer = match self.on_outcome {
             Some(on_outcome) => Some(Observer { thread: Callbacks::start()?, on_outcome }),
             None => None,

@@ -57,6 +57,7 @@ struct Lanes {
 }
 
 /// What the actor takes out.
+#[allow(clippy::large_enum_variant, reason = "the large one is the common one, and a box would cost an allocation")]
 pub(super) enum Letter {
     Reconnected(Result<Opened, LinkError>),
     Close(Close),

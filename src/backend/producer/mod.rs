@@ -25,8 +25,6 @@ use crate::{Error, MessageId, Result};
 pub(crate) struct ProducerSpec {
     pub topic: String,
     pub name: Option<String>,
-    /// All messages of a batch have one ordering key.
-    pub batches_by_key: bool,
     /// How long a send may go on being resent.
     pub send_timeout: Duration,
     pub schema: Option<SchemaInfo>,
