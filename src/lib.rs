@@ -1,5 +1,19 @@
 //! Producers and consumers for Apache Pulsar and NATS JetStream that never wedge, and give every accepted send exactly
 //! one true outcome.
+//!
+//! Everything starts from a [`Client`], whose URL chooses the backend.
+//!
+//! | To | Call | See |
+//! |---|---|---|
+//! | Send messages | [`Client::producer`] | [`producer`] |
+//! | Receive them on a subscription | [`Client::consumer`] | [`consumer`] |
+//! | Read a topic without one | [`Client::reader`] | [`Reader`] |
+//! | Keep the latest value of each key | [`Client::table`] | [`table`] |
+//! | Send and ack atomically | [`Client::transaction`] | [`transaction`] |
+//! | Watch hosts join and leave | [`Client::cluster`] | [`cluster`] |
+//!
+//! Handles are `Clone + Send + Sync`, and work from any executor, because the client runs its actors on threads of its
+//! own. The feature `testing` adds an embedded broker with faults that a test controls.
 
 // Each backend uses its own part of the seam.
 #![cfg_attr(not(all(feature = "pulsar", feature = "jetstream")), allow(dead_code, unused_imports))]
@@ -50,3 +64,7 @@ pub use crate::transaction::Transaction;
 pub mod __bench {
     pub use crate::producer::rig::{Command, MailboxRig};
 }
+
+#[cfg(all(doctest, feature = "testing"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
