@@ -46,6 +46,11 @@ use crate::producer_flags::ProducerFlags;
 const ALL: &str = "all";
 
 const AFTER_HELP: &str = "\
+Examples:
+  pulsix bench
+  pulsix bench all --report lab.html
+  pulsix bench stalled --url pulsar://localhost:6650 --max-pending 10000
+
 Scenarios choose their own timeouts and limits; a producer flag overrides them.
 The exit status is 1 if a promise was broken. Speed is reported, and never decides it.";
 
