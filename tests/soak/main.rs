@@ -43,8 +43,11 @@ async fn nothing_is_lost_repeated_reordered_or_stuck() {
     }
 
     tokio::join!(on_pulsar.audit(), on_nats.audit());
-    // The first round warms everything up. Connections come and go with the owners of the partitions.
+    // Connections come and go with the owners of the partitions.
     let (first, last) = (usages[0], usages[usages.len() - 1]);
     assert!(last.threads <= first.threads + 2 && last.sockets <= first.sockets + 8, "{usages:?}");
-    assert!(last.resident_bytes <= first.resident_bytes + first.resident_bytes / 4, "{usages:?}");
+    // The allocator keeps what the worst outage so far needed, so memory levels off only after some rounds.
+    let peak = |usages: &[Usage]| usages.iter().map(|usage| usage.resident_bytes).max().unwrap();
+    let first_half = peak(&usages[..=usages.len() / 2]);
+    assert!(peak(&usages) <= first_half + first_half / 10, "{usages:?}");
 }
