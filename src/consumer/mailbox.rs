@@ -94,6 +94,8 @@ pub(super) struct Mail {
 impl Mailbox {
     const WEIGHT_LIMIT: u64 = 4096;
     const BYTES_PER_WEIGHT: usize = 512;
+    /// Single messages go in groups of 256, which are still in the cache and hold few read buffers.
+    const WEIGHT_OF_AN_ENTRY: u64 = 15;
 
     pub fn new(origin: Origin, shared: Arc<Shared>) -> Arc<Self> {
         let waker = Arc::new(AtomicWaker::new());
@@ -141,7 +143,8 @@ impl Mailbox {
                 inner.acks.parcels.push(parcel.clone());
             }
             if marked == Marked::Finished {
-                inner.weight += u64::from(parcel.len()) + (parcel.entry.payloads.len() / Self::BYTES_PER_WEIGHT) as u64;
+                let size = (parcel.entry.payloads.len() / Self::BYTES_PER_WEIGHT) as u64;
+                inner.weight += Self::WEIGHT_OF_AN_ENTRY + u64::from(parcel.len()) + size;
             }
         })
     }
