@@ -1,6 +1,7 @@
 //! What becomes of a send, as the user is told.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -50,32 +51,45 @@ impl Stored {
 
 /// A send that is not known to be stored.
 #[derive(Debug, Clone)]
-pub struct SendError {
-    pub(super) error: Error,
-    pub(super) outcome: Outcome,
-    pub(super) partition: Option<u32>,
+pub struct SendError(Arc<Failure>);
+
+/// Behind a pointer, so that the result of a send that succeeds is small.
+#[derive(Debug)]
+struct Failure {
+    error: Error,
+    outcome: Outcome,
+    partition: Option<u32>,
 }
 
 impl SendError {
+    pub(super) fn new(error: Error, outcome: Outcome, partition: Option<u32>) -> Self {
+        Self(Arc::new(Failure { error, outcome, partition }))
+    }
+
     pub(crate) fn not_stored(error: Error, partition: Option<u32>) -> Self {
-        Self { error, outcome: Outcome::NotStored, partition }
+        Self::new(error, Outcome::NotStored, partition)
+    }
+
+    /// The cause.
+    pub fn error(&self) -> &Error {
+        &self.0.error
     }
 
     /// [`NotStored`](Outcome::NotStored) or [`MaybeStored`](Outcome::MaybeStored).
     pub fn outcome(&self) -> Outcome {
-        self.outcome
+        self.0.outcome
     }
 
     /// The partition, unless the topic has none or the send failed before it had one.
     pub fn partition(&self) -> Option<u32> {
-        self.partition
+        self.0.partition
     }
 }
 
 impl fmt::Display for SendError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let outcome = if self.outcome == Outcome::NotStored { "is not stored" } else { "may be stored" };
-        write!(f, "{} (the message {outcome})", self.error)
+        let outcome = if self.outcome() == Outcome::NotStored { "is not stored" } else { "may be stored" };
+        write!(f, "{} (the message {outcome})", self.error())
     }
 }
 
@@ -88,6 +102,11 @@ pub struct FlushError {
 }
 
 impl FlushError {
+    /// The cause of the latest failure.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
     /// How many sends ended as [`Outcome::NotStored`].
     pub fn not_stored(&self) -> u64 {
         self.not_stored
@@ -114,31 +133,26 @@ macro_rules! wraps_an_error {
         impl $wrapper {
             /// What went wrong.
             pub fn kind(&self) -> ErrorKind {
-                self.error.kind()
+                self.error().kind()
             }
 
             /// Whether trying again may succeed. It says nothing about duplicates.
             pub fn is_retryable(&self) -> bool {
-                self.error.is_retryable()
-            }
-
-            /// The cause.
-            pub fn error(&self) -> &Error {
-                &self.error
+                self.error().is_retryable()
             }
         }
 
         impl std::error::Error for $wrapper {
             fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-                Some(&self.error)
+                Some(self.error())
             }
         }
 
         /// Keeps the message, and has the original as its source.
         impl From<$wrapper> for Error {
             fn from(wrapper: $wrapper) -> Self {
-                let outcome = wrapper.to_string().split_off(wrapper.error.to_string().len());
-                wrapper.error.clone().wrapping(&outcome, wrapper)
+                let outcome = wrapper.to_string().split_off(wrapper.error().to_string().len());
+                wrapper.error().clone().wrapping(&outcome, wrapper)
             }
         }
     )*};

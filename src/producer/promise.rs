@@ -30,11 +30,11 @@ impl Tally {
     fn count(&mut self, sends: u64, verdict: &Verdict) {
         match verdict {
             Ok(_) => self.stored += sends,
-            Err(failure) if failure.outcome == Outcome::NotStored => self.not_stored += sends,
+            Err(failure) if failure.outcome() == Outcome::NotStored => self.not_stored += sends,
             Err(_) => self.maybe_stored += sends,
         }
         if let Err(failure) = verdict {
-            self.last_error = Some((Instant::now(), failure.error.clone()));
+            self.last_error = Some((Instant::now(), failure.error().clone()));
         }
     }
 
@@ -195,7 +195,7 @@ impl Promise {
     /// Fails `messages`. Those before `in_doubt` may have been stored.
     pub fn fail(&mut self, messages: Range<u32>, in_doubt: u32, error: &Error) {
         let error = error.clone().on_topic(&self.ledger.name);
-        let failure = |outcome| Err(SendError { error: error.clone(), outcome, partition: self.ledger.partition });
+        let failure = |outcome| Err(SendError::new(error.clone(), outcome, self.ledger.partition));
         let (maybe, not) = (failure(Outcome::MaybeStored), failure(Outcome::NotStored));
         self.settle(messages.start..in_doubt.min(messages.end), &maybe);
         self.settle(messages, &not);
@@ -218,7 +218,7 @@ impl Promise {
                 }
             });
         }
-        self.ticket.settle(messages, verdict);
+        self.ticket.settle(messages, self.count, verdict);
     }
 }
 

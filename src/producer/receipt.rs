@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use smallvec::SmallVec;
@@ -15,6 +15,7 @@ use super::outcome::{SendError, Stored};
 pub(super) type Verdict = Result<Stored, SendError>;
 
 /// The result of the message that is `offset` places after the first.
+#[inline]
 pub(super) fn verdict_at(verdict: &Verdict, offset: u32) -> Verdict {
     let mut verdict = verdict.clone();
     if let Ok(Stored { id: Some(id), .. }) = &mut verdict {
@@ -25,30 +26,43 @@ pub(super) fn verdict_at(verdict: &Verdict, offset: u32) -> Verdict {
 
 /// The outcomes of one batch, as far as they are known.
 #[derive(Default)]
-pub(super) struct Ticket(Mutex<Outcomes>);
+pub(super) struct Ticket {
+    /// The usual case, in which one answer settles the batch. Receipts read it without the lock.
+    whole: OnceLock<Verdict>,
+    parts: Mutex<Outcomes>,
+}
 
 #[derive(Default)]
 struct Outcomes {
     /// Sorted, and without overlap.
-    known: SmallVec<[(Range<u32>, Verdict); 1]>,
+    known: Vec<(Range<u32>, Verdict)>,
     /// The place in the batch, and who waits for it. Each receipt has at most one slot.
     waiting: SmallVec<[(u32, Option<Waker>); 1]>,
 }
 
 impl Ticket {
-    pub fn settle(&self, messages: Range<u32>, verdict: Verdict) {
-        let mut outcomes = self.0.lock();
+    /// Settles `messages` of a batch of `count`.
+    pub fn settle(&self, messages: Range<u32>, count: u32, verdict: Verdict) {
+        let mut outcomes = self.parts.lock();
         let waiting = outcomes.waiting.iter_mut().filter(|(index, _)| messages.contains(index));
         let wakers: SmallVec<[Waker; 4]> = waiting.filter_map(|(_, waker)| waker.take()).collect();
-        let place = outcomes.known.partition_point(|(known, _)| known.start < messages.start);
-        outcomes.known.insert(place, (messages, verdict));
+        if messages == (0..count) {
+            self.whole.get_or_init(|| verdict);
+        } else {
+            let place = outcomes.known.partition_point(|(known, _)| known.start < messages.start);
+            outcomes.known.insert(place, (messages, verdict));
+        }
         drop(outcomes);
         wakers.into_iter().for_each(Waker::wake);
+    }
+
+    #[inline]
+    fn of_whole(&self, index: u32) -> Option<Verdict> {
+        self.whole.get().map(|verdict| verdict_at(verdict, index))
     }
 }
 
 impl Outcomes {
-    #[inline]
     fn get(&self, index: u32) -> Option<Verdict> {
         let (messages, verdict) = self.known.get(self.known.partition_point(|(known, _)| known.end <= index))?;
         Some(verdict_at(verdict, index.checked_sub(messages.start)?))
@@ -85,7 +99,7 @@ impl Receipt {
     /// The result if it is known by now, without waiting.
     #[inline]
     pub fn try_result(&self) -> Option<Result<Stored, SendError>> {
-        self.ticket.0.lock().get(self.index)
+        self.ticket.of_whole(self.index).or_else(|| self.ticket.parts.lock().get(self.index))
     }
 }
 
@@ -95,8 +109,11 @@ impl Future for Receipt {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { ticket, index, slot } = self.get_mut();
-        let mut outcomes = ticket.0.lock();
-        if let Some(verdict) = outcomes.get(*index) {
+        if let Some(verdict) = ticket.of_whole(*index) {
+            return Poll::Ready(verdict);
+        }
+        let mut outcomes = ticket.parts.lock();
+        if let Some(verdict) = ticket.of_whole(*index).or_else(|| outcomes.get(*index)) {
             return Poll::Ready(verdict);
         }
         match outcomes.waiting.get_mut(*slot as usize) {
