@@ -133,6 +133,8 @@ public final class JavaClient {
             .subscriptionName(options.get("--subscription"))
             .subscriptionType(TYPES.get(options.get("--type")))
             .subscriptionInitialPosition(SubscriptionInitialPosition.Earliest)
+            // Grouped acks can lose a race with the close.
+            .acknowledgmentGroupTime(0, TimeUnit.MILLISECONDS)
             .enableRetry(retries > 0)
             .deadLetterPolicy(retries > 0 ? DeadLetterPolicy.builder().maxRedeliverCount(retries).build() : null)
             .subscribe()) {
