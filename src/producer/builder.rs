@@ -130,6 +130,8 @@ impl<T: 'static> ProducerBuilder<T> {
 
     /// Whether a batch leaves at once when its partition has nothing in flight. On by default, so that a lone send
     /// does not wait for the batch delay. Turn it off for fuller batches.
+    ///
+    /// With a batch delay of up to 1 ms, the batch after a burst that used up the permits waits for that delay too.
     pub fn send_when_idle(mut self, enabled: bool) -> Self {
         self.choices.settings.send_when_idle = enabled;
         self

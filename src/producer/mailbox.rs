@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 use tokio::sync::{oneshot, watch};
@@ -24,6 +24,10 @@ use crate::backend::LinkError;
 use crate::backend::producer::{Destination, Measure, Opened, Outgoing};
 use crate::memory::Budget;
 use crate::{Error, Result};
+
+/// Sending the start of a burst at once would split every window in two, and double the writes and wake-ups. So a
+/// saturated partition waits for the rest, provided that the batch delay makes a wrong guess cheap.
+const BURST_WAIT: Duration = Duration::from_millis(1);
 
 /// Everything that senders and a partition's actor share.
 pub(super) struct Mailbox {
@@ -197,7 +201,8 @@ impl Mailbox {
     /// The letter of the highest priority. If there is none, `actor` is woken for the next.
     pub fn take(&self, link_is_idle: bool, now: Instant, actor: &Waker) -> Option<Letter> {
         let mut lanes = self.lanes.lock();
-        lanes.link_is_idle = link_is_idle && self.settings.send_when_idle;
+        let awaits_burst = lanes.sends.is_saturated() && self.settings.batch_delay <= BURST_WAIT;
+        lanes.link_is_idle = link_is_idle && self.settings.send_when_idle && !awaits_burst;
         let letter = (lanes.reconnect.take().map(Letter::Reconnected))
             .or_else(|| lanes.close.take().map(Letter::Close))
             .or_else(|| lanes.flushes.pop_front().map(Letter::Flush))

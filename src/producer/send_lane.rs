@@ -22,6 +22,9 @@ pub(super) const BATCH_OVERHEAD: usize = 1024;
 /// How many sends join a batch between two such refunds.
 const REFUND_EVERY: u32 = 32;
 
+/// A batch of this many that takes the last permit shows senders who are held back only by the permits.
+const BURST: usize = 64;
+
 pub(super) struct SendLane {
     settings: Settings,
     destination: Arc<dyn Destination>,
@@ -35,6 +38,7 @@ pub(super) struct SendLane {
     sequences: Sequences,
     /// What recent bodies needed, so that the next need not grow.
     size_hint: usize,
+    is_saturated: bool,
 }
 
 /// The batches that sends can still join: one, or one for each key. They are sealed together, so that deadlines rise
@@ -121,6 +125,7 @@ impl SendLane {
             next_serial: 0,
             sequences,
             size_hint: 0,
+            is_saturated: false,
         }
     }
 
@@ -161,10 +166,10 @@ impl SendLane {
         self.open.messages += 1;
         self.open.bytes += body.len() - before;
 
-        let is_full =
-            self.open.messages >= self.settings.batch_max_messages || self.semaphore.is_used_up(self.accepted);
-        if is_full || kind.numbering == Numbering::Repeated {
+        let (messages, is_used_up) = (self.open.messages, self.semaphore.is_used_up(self.accepted));
+        if is_used_up || messages >= self.settings.batch_max_messages || kind.numbering == Numbering::Repeated {
             self.seal();
+            self.is_saturated = is_used_up && messages >= BURST;
         }
         Ok(receipt)
     }
@@ -191,6 +196,7 @@ impl SendLane {
     /// Closes the open batches to further sends, and gives them their serials and sequence ids.
     pub fn seal(&mut self) {
         let Some(since) = self.open.since.take() else { return };
+        self.is_saturated = false;
         self.size_hint = self.open.bytes.max(self.size_hint - self.size_hint / 8);
         (self.open.messages, self.open.bytes) = (0, 0);
         self.open.by_key.clear();
@@ -214,6 +220,11 @@ impl SendLane {
     #[inline]
     pub fn has_sealed(&self) -> bool {
         !self.sealed.is_empty()
+    }
+
+    /// Whether the last batch was a burst that ran out of permits, so that the next is likely to be one too.
+    pub fn is_saturated(&self) -> bool {
+        self.is_saturated
     }
 
     /// When the first message of the open batches was accepted.
