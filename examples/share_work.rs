@@ -1,7 +1,7 @@
 //! Shares twelve shards among the hosts that are present, with no coordinator.
 //!
 //! ```text
-//! cargo run --example share_work -- nats://127.0.0.1:4222
+//! cargo run --example share_work -- nats://127.0.0.1:4222 checkout
 //! ```
 //!
 //! Run it in several terminals, then stop some with Ctrl-C or `kill -9`, and watch the shards move.
@@ -18,13 +18,16 @@ const SHARDS: u64 = 12;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let url = std::env::args().nth(1).ok_or("usage: share_work URL")?;
+    let [_, url, name] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: share_work URL CLUSTER".into());
+    };
     let client = Client::connect(url).await?;
-    let cluster = client.cluster("share-work").lease(Duration::from_secs(3)).join().await?;
+    let cluster = client.cluster(name).lease(Duration::from_secs(3)).join().await?;
 
     tokio::select! {
-        failed = work(&cluster) => failed?,
+        biased;
         interrupted = tokio::signal::ctrl_c() => interrupted?,
+        failed = work(&cluster) => failed?,
     }
     // The goodbye hands this host's shards over at once, instead of after its lease.
     Ok(client.close().await?)
@@ -33,7 +36,7 @@ async fn main() -> Result<(), BoxError> {
 async fn work(cluster: &Cluster) -> Result<(), BoxError> {
     let joins = cluster.anchor("/shards/joins").on_join()?;
     let leaves = cluster.anchor("/shards/leaves").on_leave()?;
-    let mut held = None;
+    let mut shown = String::new();
     loop {
         // An event says that it is time to look. The list says who is there.
         tokio::select! {
@@ -44,9 +47,10 @@ async fn work(cluster: &Cluster) -> Result<(), BoxError> {
         // A host that is cut off lets go, since the others are about to take its shards.
         let hosts = if cluster.health().is_ok() { cluster.hosts() } else { Vec::new() };
         let mine: Vec<_> = (0..SHARDS).filter(|&shard| owner(shard, &hosts) == cluster.this_host()).collect();
-        if held.as_ref() != Some(&mine) {
-            println!("{} hosts; my shards: {mine:?}", hosts.len());
-            held = Some(mine);
+        let state = format!("{} hosts; my shards: {mine:?}", hosts.len());
+        if state != shown {
+            println!("{state}");
+            shown = state;
         }
     }
 }

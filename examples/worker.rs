@@ -1,8 +1,8 @@
 //! A worker service: eight jobs at a time, retries with backoff, dead letters, and a graceful stop.
 //!
 //! ```text
-//! cargo run --example worker -- pulsar://localhost:6650 jobs
 //! seq 1000 | pulsix produce pulsar://localhost:6650 jobs
+//! cargo run --example worker -- pulsar://localhost:6650 jobs
 //! ```
 //!
 //! A job is a number. Every hundredth fails once, and anything that is not a number fails until it is dead-lettered.

@@ -51,6 +51,8 @@ mod client;
 mod cluster;
 mod consumer;
 mod delayed;
+#[cfg(feature = "cli")]
+mod examples;
 mod producer;
 mod server;
 mod table;

@@ -57,6 +57,12 @@ impl Server {
         &self.url
     }
 
+    /// The broker, if it is the embedded one.
+    #[cfg(feature = "cli")]
+    pub fn embedded(&self) -> Option<&Broker> {
+        if let Admin::Embedded(broker) = &self.admin { Some(broker) } else { None }
+    }
+
     /// A client with the default settings.
     pub async fn client(&self) -> Client {
         Client::connect(self.url()).await.unwrap()

@@ -6,26 +6,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pulsix::{Client, Message, Position};
-use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
 use crate::support::consuming::store;
-use crate::support::{PrivatePulsar, eventually, signal, soon, within};
+use crate::support::{PrivatePulsar, build_example, eventually, signal, soon, within};
 
 const JOBS: u32 = 10_000;
 const TOPIC: &str = "jobs";
-
-async fn build_example() -> String {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--all-features", "--example", "worker", "--message-format", "json"]);
-    let built = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().await.unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let mut messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>().flatten();
-    let example = messages.find(|message| message["target"]["name"] == "worker" && message["executable"].is_string());
-    example.unwrap()["executable"].as_str().unwrap().to_owned()
-}
 
 /// The jobs that workers have reported as done.
 #[derive(Default)]
@@ -63,7 +52,7 @@ async fn stop(mut worker: Child) {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "starts a Pulsar of its own: tests/servers/run"]
 async fn the_worker_loses_no_job_through_a_stop_a_kill_and_a_broker_restart() {
-    let program = build_example().await;
+    let program = build_example("worker").await;
     let mut broker = PrivatePulsar::start(&[]).await;
     let client = Client::connect(broker.url()).await.unwrap();
     let keeper = client.consumer(TOPIC, "workers").subscribe().await.unwrap();

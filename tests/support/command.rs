@@ -1,4 +1,4 @@
-//! Runs the `pulsix` command.
+//! Runs the `pulsix` command, or an example.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -30,7 +30,11 @@ pub struct Running {
 
 impl Running {
     pub fn start(arguments: &[&str]) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pulsix"));
+        Self::start_program(env!("CARGO_BIN_EXE_pulsix"), arguments)
+    }
+
+    pub fn start_program(program: &str, arguments: &[&str]) -> Self {
+        let mut command = Command::new(program);
         command.args(arguments).env_remove("RUST_LOG").kill_on_drop(true);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (mut errors, (said, stderr)) =

@@ -5,6 +5,7 @@
 #[cfg(feature = "cli")]
 mod command;
 pub mod consuming;
+mod examples;
 mod nats_admin;
 mod official;
 mod private;
@@ -17,6 +18,7 @@ mod wait;
 
 #[cfg(feature = "cli")]
 pub use command::{Finished, Running, pulsix};
+pub use examples::build_example;
 pub use nats_admin::NatsAdmin;
 pub use official::{Official, json_lines};
 pub use private::{NatsCluster, NatsVersion, PrivateNats, PrivatePulsar};

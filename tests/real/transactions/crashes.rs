@@ -4,12 +4,11 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use pulsix::{Message, SubscriptionType};
-use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use super::{connect, subscribe, text};
-use crate::support::{PATIENCE, eventually, pulsar_admin, pulsar_url, soon, within};
+use crate::support::{PATIENCE, build_example, eventually, pulsar_admin, pulsar_url, soon, within};
 
 const SEED: u64 = 9;
 const KILLS: usize = 20;
@@ -17,26 +16,10 @@ const KILLS: usize = 20;
 const MESSAGES: usize = 4000;
 const PARTITIONS: u32 = 2;
 
-/// `cargo test --test` builds no examples.
-async fn build_example() -> String {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--all-features", "--example", "exactly_once", "--message-format=json"]);
-    // Build scripts that watch the variables which cargo sets for a test would run again.
-    let is_cargos = |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|set| name.starts_with(set));
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_cargos)) {
-        cargo.env_remove(name);
-    }
-    let output = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).kill_on_drop(true).output();
-    let output = within(PATIENCE * 15, output).await.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let reports = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map(Result::unwrap);
-    reports.filter_map(|report| report["executable"].as_str().map(str::to_owned)).last().unwrap()
-}
-
 #[tokio::test]
 #[ignore = "needs a real Pulsar: tests/servers/run"]
 async fn the_example_yields_each_result_once_however_it_is_killed() {
-    let (example, client, admin) = (build_example().await, connect().await, pulsar_admin());
+    let (example, client, admin) = (build_example("exactly_once").await, connect().await, pulsar_admin());
     let namespace = admin.create_deduplicating_namespace().await;
     let [input, output] = ["in", "out"].map(|name| format!("persistent://{namespace}/{name}"));
     admin.create_partitioned_topic(&input, PARTITIONS).await;
