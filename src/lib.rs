@@ -24,6 +24,8 @@ pub mod cluster;
 pub mod consumer;
 mod context;
 mod error;
+#[cfg(all(doctest, feature = "testing"))]
+mod manual;
 mod memory;
 mod message;
 pub mod producer;
@@ -64,7 +66,3 @@ pub use crate::transaction::Transaction;
 pub mod __bench {
     pub use crate::producer::rig::{Command, MailboxRig};
 }
-
-#[cfg(all(doctest, feature = "testing"))]
-#[doc = include_str!("../README.md")]
-struct Readme;
