@@ -9,6 +9,7 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::io::Read as _;
 
 use bytes::Bytes;
 use flate2::{Compress, Decompress, FlushCompress, FlushDecompress};
@@ -106,6 +107,12 @@ pub(crate) fn decompress(
                 none => none.insert(zstd::bulk::Decompressor::new().ok()?),
             };
             decompressor.decompress_to_buffer(input, output.as_mut_slice()).ok()
+        }
+        // The `pulsar` crate writes Snappy's framed format. No raw block starts as that does.
+        CompressionType::Snappy if input.starts_with(b"\xff\x06\0\0sNaPpY") => {
+            let mut frames = snap::read::FrameDecoder::new(input);
+            frames.read_exact(&mut output).ok()?;
+            frames.read(&mut [0]).ok().map(|excess| size + excess)
         }
         CompressionType::Snappy => snap::raw::Decoder::new().decompress(input, &mut output).ok(),
     });

@@ -75,6 +75,16 @@ fn zlib_is_written_unfinished_and_read_either_way() {
 }
 
 #[test]
+fn snappy_is_also_read_in_its_framed_format_at_exactly_its_size() {
+    let mut framed = snap::write::FrameEncoder::new(Vec::new());
+    framed.write_all(&[7; 100_000]).unwrap();
+    let framed = framed.into_inner().unwrap();
+    let read = |size| decompress(CompressionType::Snappy, &framed, size, usize::MAX);
+    assert!(read(100_000).unwrap() == [7; 100_000]);
+    assert!([99_999, 100_001].into_iter().all(|size| read(size) == Err(EntryError::Decompression)));
+}
+
+#[test]
 fn an_unknown_codec_is_not_taken_for_none() {
     let metadata = MessageMetadata { compression: Some(9), ..Default::default() };
     assert_eq!(decompress_entry(&metadata, "hello".into(), 5), Err(EntryError::UnknownCodec(9)));
