@@ -8,11 +8,61 @@ use tokio::net::TcpStream;
 
 use super::{NatsAdmin, Process, PulsarAdmin, eventually, free_port, free_ports};
 
-/// A standalone Pulsar broker. It takes ten seconds or more to start, and is killed on drop.
-pub struct PrivatePulsar {
+/// A server that is killed on drop.
+pub struct Private<K> {
     process: Process,
     port: u16,
-    admin: PulsarAdmin,
+    kind: K,
+}
+
+/// A kind of server, which can tell when one has started.
+pub trait Kind {
+    async fn is_ready(&self, port: u16) -> bool;
+}
+
+impl<K: Kind> Private<K> {
+    async fn launch(process: Process, port: u16, kind: K) -> Self {
+        let mut server = Self { process, port, kind };
+        server.wait_until_ready().await;
+        server
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Ends the server as `kill -9` does.
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Stops the server from running. Its sockets stay open.
+    pub fn freeze(&self) {
+        self.process.signal("STOP");
+    }
+
+    pub fn thaw(&self) {
+        self.process.signal("CONT");
+    }
+
+    /// Kills the server if it still runs, and starts it again with the same data and ports.
+    pub async fn restart(&mut self) {
+        self.process.respawn();
+        self.wait_until_ready().await;
+    }
+
+    async fn wait_until_ready(&mut self) {
+        self.process.wait_until(async || self.kind.is_ready(self.port).await).await;
+    }
+}
+
+/// A standalone Pulsar broker. It takes ten seconds or more to start.
+pub type PrivatePulsar = Private<PulsarAdmin>;
+
+impl Kind for PulsarAdmin {
+    async fn is_ready(&self, _port: u16) -> bool {
+        self.is_ready().await
+    }
 }
 
 impl PrivatePulsar {
@@ -31,9 +81,7 @@ impl PrivatePulsar {
         let mut arguments = vec![port.to_string(), http_port.to_string()];
         arguments.extend(settings.iter().map(ToString::to_string));
         let admin = prepare(PulsarAdmin::new(format!("http://127.0.0.1:{http_port}")));
-        let mut pulsar = Self { process: Process::spawn("pulsar", &arguments, &[]), port, admin };
-        pulsar.wait_until_ready().await;
-        pulsar
+        Self::launch(Process::spawn("pulsar", &arguments, &[]), port, admin).await
     }
 
     pub fn url(&self) -> String {
@@ -41,31 +89,7 @@ impl PrivatePulsar {
     }
 
     pub fn admin(&self) -> &PulsarAdmin {
-        &self.admin
-    }
-
-    /// Ends the broker as `kill -9` does.
-    pub fn kill(&mut self) {
-        self.process.kill();
-    }
-
-    /// Stops the broker from running. Its sockets stay open.
-    pub fn freeze(&self) {
-        self.process.signal("STOP");
-    }
-
-    pub fn thaw(&self) {
-        self.process.signal("CONT");
-    }
-
-    /// Kills the broker if it still runs, and starts it again with the same data and ports.
-    pub async fn restart(&mut self) {
-        self.process.respawn();
-        self.wait_until_ready().await;
-    }
-
-    async fn wait_until_ready(&mut self) {
-        self.process.wait_until(async || self.admin.is_ready().await).await;
+        &self.kind
     }
 }
 
@@ -86,10 +110,13 @@ impl NatsVersion {
     }
 }
 
-/// A nats-server with JetStream, killed on drop.
-pub struct PrivateNats {
-    process: Process,
-    port: u16,
+/// A nats-server with JetStream.
+pub type PrivateNats = Private<NatsVersion>;
+
+impl Kind for NatsVersion {
+    async fn is_ready(&self, port: u16) -> bool {
+        TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_ok()
+    }
 }
 
 impl PrivateNats {
@@ -98,45 +125,15 @@ impl PrivateNats {
         let port = free_port();
         let mut arguments = vec![port.to_string()];
         arguments.extend(flags.iter().map(ToString::to_string));
-        let mut nats = Self { process: Process::spawn("nats", &arguments, &[("NATS_VERSION", version.tag())]), port };
-        nats.wait_until_ready().await;
-        nats
+        Self::launch(Process::spawn("nats", &arguments, &[("NATS_VERSION", version.tag())]), port, version).await
     }
 
     pub fn url(&self) -> String {
         format!("nats://127.0.0.1:{}", self.port)
     }
 
-    pub fn port(&self) -> u16 {
-        self.port
-    }
-
     pub fn admin(&self) -> NatsAdmin {
         NatsAdmin::new(self.url())
-    }
-
-    /// Ends the server as `kill -9` does.
-    pub fn kill(&mut self) {
-        self.process.kill();
-    }
-
-    /// Stops the server from running. Its sockets stay open.
-    pub fn freeze(&self) {
-        self.process.signal("STOP");
-    }
-
-    pub fn thaw(&self) {
-        self.process.signal("CONT");
-    }
-
-    /// Kills the server if it still runs, and starts it again with the same data and port.
-    pub async fn restart(&mut self) {
-        self.process.respawn();
-        self.wait_until_ready().await;
-    }
-
-    async fn wait_until_ready(&mut self) {
-        self.process.wait_until(async || TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await.is_ok()).await;
     }
 }
 
