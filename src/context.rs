@@ -1,17 +1,19 @@
 //! What all the handles of one client share.
 
+use std::any::Any;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::backend::Backend;
 use crate::memory::Budget;
 use crate::runtime::{Runtime, Threads};
 use crate::time::Backoff;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Held by handles, and by actors that end when their handle does. Dropping the last one closes the connections and
 /// ends the client's threads.
@@ -25,7 +27,11 @@ pub(crate) struct Context {
     /// `None` once the client is closed.
     handles: Mutex<Option<Vec<Weak<dyn Close>>>>,
     threads: Option<Threads>,
+    embedded: Embedded,
 }
+
+/// The broker of a `memory://` client, which stops once the connections to it are closed.
+pub(crate) type Embedded = Option<Box<dyn Any + Send + Sync>>;
 
 /// The client's settings that matter above the seam.
 #[derive(Debug, Clone)]
@@ -43,6 +49,15 @@ pub(crate) trait Close: Send + Sync {
     fn close(self: Arc<Self>) -> BoxFuture<'static, Result<()>>;
 }
 
+/// Where a close that runs in a task of the client's leaves its result, for everyone who awaits it.
+pub(crate) type Closing = watch::Receiver<Option<Result<()>>>;
+
+/// `what` is the object of "closing …".
+pub(crate) async fn result_of(mut closing: Closing, what: &str) -> Result<()> {
+    let result = closing.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
+    result.unwrap_or_else(|| Err(Error::new(ErrorKind::Internal, format!("closing {what} panicked"))))
+}
+
 impl Settings {
     pub fn backoff(&self) -> Backoff {
         Backoff::new(self.first_backoff, self.longest_backoff, fastrand::u64(..))
@@ -50,7 +65,13 @@ impl Settings {
 }
 
 impl Context {
-    pub fn new(runtime: Runtime, threads: Threads, backend: Arc<dyn Backend>, settings: Settings) -> Self {
+    pub fn new(
+        runtime: Runtime,
+        threads: Threads,
+        backend: Arc<dyn Backend>,
+        embedded: Embedded,
+        settings: Settings,
+    ) -> Self {
         let send_memory = Arc::new(Budget::new(settings.send_memory_limit));
         Self {
             runtime,
@@ -60,6 +81,7 @@ impl Context {
             receive_memory: Arc::default(),
             handles: Mutex::new(Some(Vec::new())),
             threads: Some(threads),
+            embedded,
         }
     }
 
@@ -87,9 +109,12 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        let backend = self.backend.clone();
+        let (backend, embedded) = (self.backend.clone(), self.embedded.take());
         if let Some(threads) = self.threads.take() {
-            threads.stop_after(Box::pin(async move { backend.close().await }));
+            threads.stop_after(Box::pin(async move {
+                backend.close().await;
+                drop(embedded);
+            }));
         }
     }
 }

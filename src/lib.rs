@@ -3,6 +3,22 @@
 //!
 //! Everything starts from a [`Client`], whose URL chooses the backend.
 //!
+//! ```
+//! # #[cfg(not(feature = "testing"))] fn main() {}
+//! # #[cfg(feature = "testing")] #[tokio::main] async fn main() -> pulsix::Result<()> {
+//! // Or pulsar://localhost:6650, or nats://localhost:4222.
+//! let client = pulsix::Client::connect("memory://").await?;
+//! let consumer = client.consumer("orders", "billing").subscribe().await?;
+//! let producer = client.producer("orders").create().await?;
+//!
+//! producer.send(pulsix::Message::new("paid").key("order-7")).await?;
+//! let delivery = consumer.recv().await?;
+//! assert_eq!(delivery.key(), Some("order-7"));
+//! delivery.ack().await?;
+//! client.close().await
+//! # }
+//! ```
+//!
 //! | To | Call | See |
 //! |---|---|---|
 //! | Send messages | [`Client::producer`] | [`producer`] |
@@ -13,8 +29,25 @@
 //! | Watch hosts join and leave | [`Client::cluster`] | [`cluster`] |
 //!
 //! Handles are `Clone + Send + Sync`, and work from any executor, because the client runs its actors on threads of its
-//! own. The feature `testing` adds an embedded broker with faults that a test controls.
+//! own.
+//!
+//! # Cargo features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `pulsar`, `jetstream` | The two backends. They are the defaults |
+//! | `testing` | `memory://`, and the module `testing`: an embedded broker with faults that a test controls |
+//! | `json`, `avro`, `protobuf` | Those [schemas](schema) |
+//! | `oauth2` | `Credentials::oauth2` |
+//! | `actix` | `Consumer::deliver_to`, for an actor of your own |
+//! | `metrics` | Counters, gauges and histograms, through the `metrics` crate |
+//! | `trace-context` | `Message::traced` and `Record::span`, which carry W3C trace context |
+//! | `cli` | The `pulsix` command |
 
+// What keeps the public API documented, able to grow, and free of panics.
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs)]
+#![warn(clippy::missing_errors_doc, clippy::missing_panics_doc, clippy::return_self_not_must_use)]
+#![cfg_attr(not(test), warn(clippy::panic, clippy::unreachable, clippy::unwrap_used))]
 // Each backend uses its own part of the seam.
 #![cfg_attr(not(all(feature = "pulsar", feature = "jetstream")), allow(dead_code, unused_imports))]
 
@@ -39,6 +72,8 @@ mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;
+#[cfg(feature = "trace-context")]
+mod trace_context;
 pub mod transaction;
 
 pub use bytes::Bytes;
@@ -48,7 +83,7 @@ pub use crate::backend::options::{jetstream, pulsar};
 #[cfg(all(fuzzing, feature = "pulsar"))]
 #[doc(hidden)]
 pub use crate::backend::pulsar::wire::fuzz as pulsar_fuzz;
-pub use crate::client::{Client, ClientBuilder};
+pub use crate::client::{BackendKind, Client, ClientBuilder};
 pub use crate::cluster::Cluster;
 pub use crate::consumer::{Consumer, DeadLetters, Delivery, PullConsumer, Reader, Record, Topics};
 pub use crate::error::{BoxError, Error, ErrorKind, Result};

@@ -18,6 +18,7 @@ pub(crate) mod producer;
 #[cfg(feature = "pulsar")]
 pub(crate) mod pulsar;
 mod settings;
+mod slot;
 mod tls;
 pub(crate) mod transaction;
 mod transport;
@@ -27,8 +28,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use self::address::Scheme;
-pub(crate) use self::address::ServiceUrl;
+pub(crate) use self::address::{Scheme, ServiceUrl};
 pub(crate) use self::settings::{ConnectionOptions, ConnectionSettings};
 use crate::{Error, ErrorKind, Result};
 
@@ -61,11 +61,8 @@ pub(crate) async fn connect(url: ServiceUrl, settings: ConnectionSettings) -> Re
     match url.scheme {
         #[cfg(feature = "pulsar")]
         Scheme::Pulsar => pulsar::connect(url, settings).await,
-        #[cfg(feature = "testing")]
-        Scheme::Memory => pulsar::connect_embedded(settings).await,
         #[cfg(feature = "jetstream")]
         Scheme::Nats => jetstream::connect(url, settings).await,
-        #[allow(unreachable_patterns, reason = "reached only when a backend's feature is off")]
         scheme => {
             let _ = settings;
             Err(Error::unsupported(format!("this URL needs pulsix's cargo feature `{}`", scheme.feature())))

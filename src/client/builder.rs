@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Client;
-use crate::backend::{self, ConnectionOptions, ServiceUrl};
-use crate::context::{Context, Settings};
+use super::{BackendKind, Client};
+use crate::backend::{self, ConnectionOptions, Scheme, ServiceUrl};
+use crate::context::{Context, Embedded, Settings};
 use crate::runtime::Runtime;
 use crate::security::{Credentials, Tls};
 use crate::time::bounded;
@@ -127,10 +127,15 @@ impl ClientBuilder {
         self.check()?;
         let url = self.url?;
         let connection = self.connection.settle(&url)?;
+        let kind = match url.scheme {
+            Scheme::Pulsar | Scheme::Memory => BackendKind::Pulsar,
+            Scheme::Nats => BackendKind::JetStream,
+        };
+        let (url, embedded) = start_embedded(url).await?;
         let (runtime, threads) = Runtime::start(self.io_threads).await?;
         let backend = runtime.run(backend::connect(url, connection)).await?;
-        let context = Arc::new(Context::new(runtime, threads, backend, self.settings));
-        Ok(Client { context, closing: Arc::default() })
+        let context = Arc::new(Context::new(runtime, threads, backend, embedded, self.settings));
+        Ok(Client { context, backend: kind, closing: Arc::default() })
     }
 
     fn check(&self) -> Result<()> {
@@ -144,4 +149,16 @@ impl ClientBuilder {
             ((1..=256).contains(&self.io_threads), "io_threads must be from 1 to 256"),
         ])
     }
+}
+
+/// Turns `memory://` into the URL of a new embedded broker, and leaves any other as it is.
+async fn start_embedded(url: ServiceUrl) -> Result<(ServiceUrl, Embedded)> {
+    #[cfg(feature = "testing")]
+    if url.scheme == Scheme::Memory {
+        let broker = crate::testing::Broker::start().await.map_err(|cause| {
+            Error::new(crate::ErrorKind::Connection, "cannot start the embedded broker").caused_by(cause)
+        })?;
+        return Ok((broker.url().parse()?, Some(Box::new(broker))));
+    }
+    Ok((url, None))
 }

@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::builder::ClientBuilder;
+use crate::Result;
 use crate::cluster::ClusterBuilder;
 use crate::consumer::{ConsumerBuilder, ReaderBuilder, Topics};
-use crate::context::Context;
+use crate::context::{Closing, Context, result_of};
 use crate::producer::ProducerBuilder;
 use crate::table::TableBuilder;
 use crate::transaction::TransactionBuilder;
-use crate::{Error, ErrorKind, Result};
 
 /// Connections to one cluster, and the threads that serve them.
 ///
@@ -26,16 +26,28 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Clone)]
 pub struct Client {
     context: Arc<Context>,
+    backend: BackendKind,
     closing: Arc<Mutex<Option<Closing>>>,
 }
 
-type Closing = watch::Receiver<Option<Result<()>>>;
+/// The kind of server that a [`Client`] is connected to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum BackendKind {
+    /// Apache Pulsar, or the embedded broker.
+    Pulsar,
+    /// NATS JetStream.
+    JetStream,
+}
 
 impl Client {
     /// Connects with the default settings. See [`ClientBuilder::connect`].
     ///
     /// # Errors
     /// The URL is not valid, or none of its hosts lets the client in.
+    ///
+    /// # Cancel safety
+    /// Dropping the future ends the attempt and the client's threads.
     pub async fn connect(url: impl Into<String>) -> Result<Self> {
         Self::builder(url).connect().await
     }
@@ -51,6 +63,11 @@ impl Client {
     /// Several hosts may be separated by commas.
     pub fn builder(url: impl Into<String>) -> ClientBuilder {
         ClientBuilder::new(url.into())
+    }
+
+    /// Which kind of server this is, for code that runs on several and sets [options](crate::pulsar) that only one has.
+    pub fn backend(&self) -> BackendKind {
+        self.backend
     }
 
     /// Starts to configure a consumer on the durable `subscription`. `topics` is a name, a list of names, or a
@@ -101,9 +118,8 @@ impl Client {
     /// # Cancel safety
     /// Once polled, the close goes on even if the future is dropped.
     pub async fn close(&self) -> Result<()> {
-        let mut closing = self.closing.lock().get_or_insert_with(|| self.start_closing()).clone();
-        let result = closing.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
-        result.unwrap_or_else(|| Err(Error::new(ErrorKind::Internal, "closing the client panicked")))
+        let closing = self.closing.lock().get_or_insert_with(|| self.start_closing()).clone();
+        result_of(closing, "the client").await
     }
 
     /// [`close`](Self::close) for code that is not async. It blocks the calling thread.
@@ -144,6 +160,9 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("settings", &self.context.settings).finish_non_exhaustive()
+        f.debug_struct("Client")
+            .field("backend", &self.backend)
+            .field("settings", &self.context.settings)
+            .finish_non_exhaustive()
     }
 }

@@ -18,7 +18,7 @@ use super::settings::Settings;
 use super::shared::{AnySchema, Listeners, Shared};
 use super::stats::ConsumerStats;
 use crate::backend::consumer::{Source, Start, Subscription};
-use crate::context::{Close, Context};
+use crate::context::{Close, Context, result_of};
 use crate::schema::{Raw, Schema};
 use crate::{Error, ErrorKind, Position, Result};
 
@@ -158,8 +158,7 @@ impl Core {
     }
 
     async fn closed(&self) -> Result<()> {
-        let result = self.closed.subscribe().wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
-        result.unwrap_or_else(|| Err(Error::new(ErrorKind::Internal, "closing the consumer panicked")))
+        result_of(self.closed.subscribe(), self.shared.settings.noun()).await
     }
 
     pub async fn close(&self) -> Result<()> {

@@ -42,6 +42,9 @@ macro_rules! common_methods {
             ///
             /// # Errors
             /// As for `seek`, or there is no such topic.
+            ///
+            /// # Cancel safety
+            /// Dropped, the seek may or may not take place.
             pub async fn seek_topic(&self, topic: &str, position: impl Into<Position>) -> Result<()> {
                 self.owner.seek(Some(topic), position.into()).await
             }

@@ -38,10 +38,13 @@ impl<T> PullBuilder<T> {
         Self(self.0.start_at(position))
     }
 
-    /// See [`ConsumerBuilder::subscribe`].
+    /// Subscribes to every partition, and creates the subscription if it is new.
     ///
     /// # Errors
-    /// As there.
+    /// A setting is not valid or not supported, the server refuses, or the operation timeout passes.
+    ///
+    /// # Cancel safety
+    /// Dropping the future releases whatever it had subscribed to. A subscription that it created stays.
     pub async fn subscribe(self) -> Result<PullConsumer<T>> {
         self.0.recipe.subscribe().await.map(PullConsumer::new)
     }
@@ -63,6 +66,20 @@ impl<T> fmt::Debug for PullBuilder<T> {
 ///
 /// What arrives beyond a fetch's needs goes to the next fetch. On a shared subscription it is handed back to the other
 /// consumers after a few seconds without one. Dropping the last clone closes the consumer and keeps the subscription.
+///
+/// ```
+/// # #[cfg(not(feature = "testing"))] fn main() {}
+/// # #[cfg(feature = "testing")] #[tokio::main] async fn main() -> pulsix::Result<()> {
+/// let client = pulsix::Client::connect("memory://").await?;
+/// let pull = client.consumer("orders", "batch").pull().subscribe().await?;
+/// client.producer("orders").create().await?.send("paid").await?;
+///
+/// for delivery in pull.fetch(1, std::time::Duration::from_secs(30)).await? {
+///     assert_eq!(delivery.payload(), b"paid");
+///     delivery.ack().await?;
+/// }
+/// # client.close().await }
+/// ```
 pub struct PullConsumer<T = Bytes> {
     owner: Arc<Owner>,
     value: PhantomData<fn() -> T>,
@@ -86,6 +103,9 @@ impl<T> PullConsumer<T> {
     ///
     /// # Errors
     /// As for `fetch`.
+    ///
+    /// # Cancel safety
+    /// As for `fetch`.
     pub async fn fetch_now(&self, messages: usize) -> Result<Vec<Delivery<T>>> {
         self.fetch_within(messages, None, Duration::ZERO).await
     }
@@ -94,6 +114,9 @@ impl<T> PullConsumer<T> {
     /// is returned alone.
     ///
     /// # Errors
+    /// As for `fetch`.
+    ///
+    /// # Cancel safety
     /// As for `fetch`.
     pub async fn fetch_bytes(&self, messages: usize, bytes: usize, max_wait: Duration) -> Result<Vec<Delivery<T>>> {
         self.fetch_within(messages, Some(bytes), max_wait).await

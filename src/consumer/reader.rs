@@ -69,6 +69,19 @@ impl<T> fmt::Debug for ReaderBuilder<T> {
 ///
 /// It acks nothing and leaves nothing on the server, so it does not keep messages from being deleted: that is up to
 /// the topic's retention. Clones compete for messages.
+///
+/// ```
+/// # #[cfg(not(feature = "testing"))] fn main() {}
+/// # #[cfg(feature = "testing")] #[tokio::main] async fn main() -> pulsix::Result<()> {
+/// let client = pulsix::Client::connect("memory://").await?;
+/// client.producer("orders").create().await?.send("paid").await?;
+///
+/// let reader = client.reader("orders").start_at(pulsix::Position::Earliest).create().await?;
+/// while reader.has_more().await? {
+///     assert_eq!(reader.recv().await?.payload(), b"paid");
+/// }
+/// # client.close().await }
+/// ```
 pub struct Reader<T = Bytes> {
     owner: Arc<Owner>,
     value: PhantomData<fn() -> T>,

@@ -2,30 +2,71 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// What a consumer or reader has done so far, over all its clones and partitions.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
+/// What a consumer or reader has done so far, over all its clones and partitions. A snapshot.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ConsumerStats {
+    pub(super) received: u64,
+    pub(super) acked: u64,
+    pub(super) nacked: u64,
+    pub(super) dead_lettered: u64,
+    pub(super) errors: u64,
+    pub(super) reconnects: u64,
+    pub(super) queued: usize,
+    pub(super) queued_bytes: usize,
+    pub(super) partitions: usize,
+    pub(super) connected: usize,
+}
+
+impl ConsumerStats {
     /// Messages handed to the application, redeliveries included.
-    pub received: u64,
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
     /// Messages whose ack has left its group for the server.
-    pub acked: u64,
+    pub fn acked(&self) -> u64 {
+        self.acked
+    }
+
     /// Nacks, and ack timeouts that the client noticed.
-    pub nacked: u64,
+    pub fn nacked(&self) -> u64 {
+        self.nacked
+    }
+
     /// Messages stored in the dead-letter topic.
-    pub dead_lettered: u64,
+    pub fn dead_lettered(&self) -> u64 {
+        self.dead_lettered
+    }
+
     /// Errors reported to the error handler, or logged for want of one.
-    pub errors: u64,
+    pub fn errors(&self) -> u64 {
+        self.errors
+    }
+
     /// How often a partition lost its place on the server.
-    pub reconnects: u64,
+    pub fn reconnects(&self) -> u64 {
+        self.reconnects
+    }
+
     /// Messages fetched ahead, which the application has yet to take.
-    pub queued: usize,
+    pub fn queued(&self) -> usize {
+        self.queued
+    }
+
     /// The memory that those hold.
-    pub queued_bytes: usize,
+    pub fn queued_bytes(&self) -> usize {
+        self.queued_bytes
+    }
+
     /// Partitions over all topics. A topic without partitions counts as one.
-    pub partitions: usize,
+    pub fn partitions(&self) -> usize {
+        self.partitions
+    }
+
     /// How many of them are connected now.
-    pub connected: usize,
+    pub fn connected(&self) -> usize {
+        self.connected
+    }
 }
 
 #[derive(Default)]

@@ -9,6 +9,13 @@ use crate::Error;
 ///
 /// Ids of one partition sort in the order of storage. To keep an id, use its text form ([`Display`](fmt::Display) and
 /// [`FromStr`]): it starts with a version, and every later release reads it.
+///
+/// ```
+/// let id: pulsix::MessageId = "v1:2:12:34:5".parse()?;
+/// assert_eq!((id.partition(), id.to_string()), (Some(2), "v1:2:12:34:5".to_owned()));
+/// let resume_from = pulsix::Position::After(id);
+/// # Ok::<(), pulsix::Error>(())
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MessageId {
     /// `None` on a topic without partitions.

@@ -45,7 +45,12 @@ impl<T> Message<T> {
 
     /// A message without a value, which marks `key` as deleted.
     pub fn tombstone(key: impl AsRef<str>) -> Self {
-        Self { value: None, envelope: Envelope::default() }.key(key)
+        Self::without_value().key(key)
+    }
+
+    /// A [tombstone](Self::tombstone) that has no key yet, for a [binary one](Self::binary_key) or for none at all.
+    pub fn without_value() -> Self {
+        Self { value: None, envelope: Envelope::default() }
     }
 
     /// Sets the key. Messages with one key go to one partition, in order.

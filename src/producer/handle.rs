@@ -177,8 +177,12 @@ impl<T: 'static> Producer<T> {
     /// The [sequence id](Message::sequence_id) after which a restarted service should go on, or `None` to start over.
     ///
     /// The server keeps the highest stored id of a [named](super::ProducerBuilder::name) producer for each partition,
-    /// if it deduplicates. This is the lowest of them, so nothing is skipped. The partitions that are further on drop
-    /// what they already have.
+    /// if it deduplicates. This is the lowest of them, since a higher one would skip what a slower partition lacks, and
+    /// `None` while any partition has none. It rises as sends are stored, so read it before the first.
+    ///
+    /// The partitions that are further on drop what they already have: Pulsar at any time, and JetStream within the
+    /// stream's `duplicate_window`. An id below the mark may belong to a send that failed, unless the earlier run used
+    /// [`OnFailure::Stop`](super::OnFailure::Stop).
     pub fn last_sequence_id(&self) -> Option<u64> {
         let router = &self.owner.0.router;
         router.mailboxes().take(router.width() as usize).map(|mailbox| mailbox.ledger.last_sequence()).min()?

@@ -3,7 +3,7 @@
 use std::sync::Weak;
 
 use super::partitions::Partitions;
-use super::pressure::Holdup;
+use super::pressure::{Holdup, Pressure};
 use crate::telemetry::SAMPLE_INTERVAL;
 
 const HOLDUPS: [(Holdup, &str); 6] = [
@@ -25,7 +25,7 @@ impl Partitions {
     /// Says whether the producer still has a partition that is running.
     pub(super) fn publish_metrics(&self) -> bool {
         let mut series = self.series.lock();
-        let (stats, pressure) = (self.stats(), self.pressure());
+        let stats = self.stats();
         let outcome = |outcome| ("pulsix_producer_outcomes_total", Some(("outcome", outcome)));
         series.count(("pulsix_producer_accepted_total", None), stats.accepted);
         series.count(outcome("stored"), stats.stored);
@@ -34,15 +34,16 @@ impl Partitions {
         series.count(("pulsix_producer_batches_total", None), stats.batches);
         series.count(("pulsix_producer_reconnects_total", None), stats.reconnects);
 
-        let holdups: Vec<_> = self.partition_pressures().map(|partition| partition.holdup).collect();
-        if holdups.iter().all(|&holdup| holdup == Holdup::Closed) {
+        let pressures: Vec<_> = self.partition_pressures().collect();
+        if pressures.iter().all(|partition| partition.holdup == Holdup::Closed) {
             series.withdraw();
             return false;
         }
         for (holdup, label) in HOLDUPS {
-            let partitions = holdups.iter().filter(|&&other| other == holdup).count();
+            let partitions = pressures.iter().filter(|partition| partition.holdup == holdup).count();
             series.gauge(("pulsix_producer_partitions", Some(("holdup", label))), partitions as f64);
         }
+        let pressure = pressures.into_iter().reduce(Pressure::merge).unwrap_or_default();
         let waiters = |label| ("pulsix_producer_waiters", Some(("for", label)));
         series.gauge(waiters("permit"), pressure.waiters.saturating_sub(pressure.memory_waiters) as f64);
         series.gauge(waiters("memory"), pressure.memory_waiters as f64);

@@ -9,6 +9,7 @@ use crate::{Error, ErrorKind, Message, MessageId};
 
 /// What became of a send. Each accepted send gets exactly one, and it is true.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[expect(clippy::exhaustive_enums, reason = "there is no fourth case, and callers must handle all three")]
 pub enum Outcome {
     /// The server confirmed it.
     Stored,
@@ -30,7 +31,7 @@ impl fmt::Display for Outcome {
 }
 
 /// The server's confirmation of a send.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Stored {
     pub(super) partition: Option<u32>,
     pub(super) id: Option<MessageId>,
@@ -180,7 +181,7 @@ impl<T> TryEnqueueError<T> {
         }
     }
 
-    /// Whether trying again may succeed.
+    /// Whether trying again may succeed. It cannot duplicate the message, which was not accepted.
     pub fn is_retryable(&self) -> bool {
         self.kind().is_retryable()
     }
@@ -223,6 +224,9 @@ impl SendReport {
     }
 
     /// What the send's [`Receipt`](super::Receipt) gives.
+    ///
+    /// # Errors
+    /// The send is not known to be stored.
     pub fn result(&self) -> Result<&Stored, &SendError> {
         self.result.as_ref()
     }

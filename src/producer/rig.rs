@@ -18,6 +18,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// What a partition's actor can be asked to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Command {
     /// Go on after an attempt to connect.
     Reconnect,

@@ -5,7 +5,6 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use apache_avro::AvroSchema;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::writer::datum::GenericDatumWriter;
 use bytes::Bytes;
@@ -55,15 +54,13 @@ self_cell::self_cell! {
 }
 
 impl<T> Avro<T> {
-    /// Uses the definition that `#[derive(AvroSchema)]` gives `T`.
+    /// Uses a definition that serializes to Avro's JSON form, such as the one that apache-avro's
+    /// `#[derive(AvroSchema)]` gives: `Avro::described_by(Order::get_schema())`.
     ///
     /// # Errors
-    /// [`ErrorKind::Schema`] if `T`'s definition is not valid.
-    pub fn derived() -> Result<Self>
-    where
-        T: AvroSchema,
-    {
-        Self::with_definition(&definition_of::<T>()?)
+    /// [`ErrorKind::Schema`] if it is not a valid Avro definition.
+    pub fn described_by(definition: impl Serialize) -> Result<Self> {
+        Self::with_definition(&serde_json::to_string(&definition).map_err(bad_definition)?)
     }
 
     /// Uses `definition`, such as the text of an `.avsc` file.
@@ -80,11 +77,6 @@ impl<T> Avro<T> {
         let shared = Shared { info, own: own.map_err(bad_definition)?, writers: RwLock::default() };
         Ok(Self { shared: Arc::new(shared), value: PhantomData })
     }
-}
-
-/// The JSON form of `T`'s definition.
-pub(super) fn definition_of<T: AvroSchema>() -> Result<String> {
-    serde_json::to_string(&T::get_schema()).map_err(bad_definition)
 }
 
 fn bad_definition(cause: impl Into<BoxError>) -> Error {

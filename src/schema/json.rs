@@ -21,16 +21,13 @@ pub struct Json<T> {
 }
 
 impl<T> Json<T> {
-    /// Registers the definition that `#[derive(AvroSchema)]` gives `T`. It needs the feature `avro` too.
+    /// Registers a definition that serializes to Avro's JSON form, such as the one that apache-avro's
+    /// `#[derive(AvroSchema)]` gives: `Json::described_by(Order::get_schema())`.
     ///
     /// # Errors
-    /// [`ErrorKind::Schema`] if `T`'s definition is not valid.
-    #[cfg(feature = "avro")]
-    pub fn derived() -> Result<Self>
-    where
-        T: apache_avro::AvroSchema,
-    {
-        Self::with_definition(&super::avro::definition_of::<T>()?)
+    /// As for [`with_definition`](Self::with_definition).
+    pub fn described_by(definition: impl Serialize) -> Result<Self> {
+        Self::with_definition(&serde_json::to_string(&definition).map_err(not_an_object)?)
     }
 
     /// Registers `definition`, which is an Avro record in its JSON form.
@@ -38,8 +35,7 @@ impl<T> Json<T> {
     /// # Errors
     /// [`ErrorKind::Schema`] if it is not a JSON object. The server checks the rest when a handle is built.
     pub fn with_definition(definition: &str) -> Result<Self> {
-        serde_json::from_str::<serde_json::Map<_, _>>(definition)
-            .map_err(|cause| Error::new(ErrorKind::Schema, "the definition is not a JSON object").caused_by(cause))?;
+        serde_json::from_str::<serde_json::Map<_, _>>(definition).map_err(not_an_object)?;
         Ok(Self { info: Some(SchemaInfo::new(SchemaKind::Json, definition.to_owned())), value: PhantomData })
     }
 
@@ -47,6 +43,10 @@ impl<T> Json<T> {
     pub fn unregistered() -> Self {
         Self { info: None, value: PhantomData }
     }
+}
+
+fn not_an_object(cause: serde_json::Error) -> Error {
+    Error::new(ErrorKind::Schema, "the definition is not a JSON object").caused_by(cause)
 }
 
 impl<T: Serialize + DeserializeOwned + 'static> Schema<T> for Json<T> {

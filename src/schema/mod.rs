@@ -7,6 +7,8 @@
 //! | `Avro` | serde types | `avro` |
 //! | `Protobuf` | prost messages | `protobuf` |
 //!
+//! No signature names a type of prost or apache-avro, so your versions of those need not be ours.
+//!
 //! Pulsar registers a handle's schema, checks it against the topic's, and tells readers which version each message was
 //! written with. JetStream has no registry, so there a schema only encodes and decodes.
 //!
@@ -68,6 +70,7 @@ pub trait Schema<T>: Send + Sync + 'static {
 
 /// Strings, as UTF-8. It is Java's `Schema.STRING`.
 #[derive(Debug, Clone, Copy, Default)]
+#[expect(clippy::exhaustive_structs, reason = "it is written as a value")]
 pub struct Text;
 
 impl Schema<String> for Text {

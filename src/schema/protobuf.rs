@@ -1,9 +1,9 @@
-//! Protocol Buffers, through prost, described by their own descriptors.
+//! Protocol Buffers, described by their own descriptors.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
-use std::marker::PhantomData;
+use std::sync::Arc;
 
 use base64::Engine as _;
 use bytes::Bytes;
@@ -13,12 +13,36 @@ use super::{Schema, SchemaInfo, SchemaKind};
 use crate::{BoxError, Error, ErrorKind, Result};
 
 /// Values of `T` as Protocol Buffers. It is Java's `Schema.PROTOBUF_NATIVE`.
+///
+/// ```
+/// use prost::Message as _;
+/// use pulsix::schema::{Protobuf, Schema};
+///
+/// #[derive(PartialEq, prost::Message)]
+/// struct Order {
+///     #[prost(int64, tag = "1")]
+///     id: i64,
+/// }
+///
+/// let schema = Protobuf::new(Order::encode_to_vec, Order::decode);
+/// assert_eq!(schema.decode(&pulsix::Bytes::from_static(b"\x08\x07"), None)?, Order { id: 7 });
+/// # Ok::<(), pulsix::BoxError>(())
+/// ```
 pub struct Protobuf<T> {
     info: Option<SchemaInfo>,
-    value: PhantomData<fn() -> T>,
+    encode: fn(&T) -> Vec<u8>,
+    decode: Arc<dyn Fn(Bytes) -> Result<T, BoxError> + Send + Sync>,
 }
 
-impl<T> Protobuf<T> {
+impl<T: 'static> Protobuf<T> {
+    /// Converts with the two functions of a generated message, from any version of prost.
+    ///
+    /// Without [descriptors](Self::with_descriptors) it registers nothing, so to the server the messages are plain
+    /// bytes. That also reads a topic that Java's `Schema.PROTOBUF` writes.
+    pub fn new<E: Into<BoxError> + 'static>(encode: fn(&T) -> Vec<u8>, decode: fn(Bytes) -> Result<T, E>) -> Self {
+        Self { info: None, encode, decode: Arc::new(move |payload| decode(payload).map_err(Into::into)) }
+    }
+
     /// Registers the message with the full name `message`, such as `shop.Order`.
     ///
     /// `descriptor_set` is an encoded `FileDescriptorSet`, as written by prost-build's `file_descriptor_set_path` or by
@@ -26,36 +50,30 @@ impl<T> Protobuf<T> {
     ///
     /// # Errors
     /// [`ErrorKind::Schema`] if the set does not decode, or lacks the message or an import.
-    pub fn with_descriptors(descriptor_set: &[u8], message: &str) -> Result<Self> {
+    pub fn with_descriptors(self, descriptor_set: &[u8], message: &str) -> Result<Self> {
         let definition = describe(descriptor_set, message.trim_start_matches('.'))
             .map_err(|cause| Error::new(ErrorKind::Schema, "the descriptor set is not usable").caused_by(cause))?;
-        Ok(Self { info: Some(SchemaInfo::new(SchemaKind::ProtobufNative, definition)), value: PhantomData })
-    }
-
-    /// Registers nothing, so to the server the messages are plain bytes. This also reads a topic that Java's
-    /// `Schema.PROTOBUF` writes.
-    pub fn unregistered() -> Self {
-        Self { info: None, value: PhantomData }
+        Ok(Self { info: Some(SchemaInfo::new(SchemaKind::ProtobufNative, definition)), ..self })
     }
 }
 
-impl<T: Message + Default + 'static> Schema<T> for Protobuf<T> {
+impl<T: 'static> Schema<T> for Protobuf<T> {
     fn info(&self) -> Option<SchemaInfo> {
         self.info.clone()
     }
 
     fn encode<'a>(&self, value: &'a T) -> Result<Cow<'a, [u8]>, BoxError> {
-        Ok(value.encode_to_vec().into())
+        Ok((self.encode)(value).into())
     }
 
     fn decode(&self, payload: &Bytes, _writer: Option<&SchemaInfo>) -> Result<T, BoxError> {
-        Ok(T::decode(payload.clone())?)
+        (self.decode)(payload.clone())
     }
 }
 
 impl<T> Clone for Protobuf<T> {
     fn clone(&self) -> Self {
-        Self { info: self.info.clone(), value: PhantomData }
+        Self { info: self.info.clone(), encode: self.encode, decode: self.decode.clone() }
     }
 }
 
@@ -163,11 +181,12 @@ mod tests {
 
     #[test]
     fn a_missing_message_or_import_is_named() {
+        let schema = || Protobuf::new(<()>::encode_to_vec, <()>::decode);
         let set = set(&[&file("shop", &["money.proto"])]);
         for (message, named) in [("Order", "\"Order\""), ("shop.Line", "shop.Line"), ("shop.Order", "money.proto")] {
-            let error = Protobuf::<()>::with_descriptors(&set, message).unwrap_err();
+            let error = schema().with_descriptors(&set, message).unwrap_err();
             assert!(error.kind() == ErrorKind::Schema && error.to_string().contains(named), "{error}");
         }
-        assert!(Protobuf::<()>::with_descriptors(b"\xff", "shop.Order").is_err());
+        assert!(schema().with_descriptors(b"\xff", "shop.Order").is_err());
     }
 }

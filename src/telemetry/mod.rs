@@ -1,10 +1,8 @@
-//! What the optional telemetry features add. Without them, none of it costs anything.
+//! What the handles record their metrics with. Without the feature `metrics`, none of it costs anything.
 
 #[cfg(feature = "metrics")]
 mod series;
 mod timing;
-#[cfg(feature = "trace-context")]
-mod trace_context;
 
 #[cfg(feature = "metrics")]
 pub(crate) use self::series::{SAMPLE_INTERVAL, Series};

@@ -6,6 +6,7 @@ use crate::{Error, ErrorKind};
 
 /// What became of a transaction whose commit was not confirmed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[expect(clippy::exhaustive_enums, reason = "there is no third case, and callers must handle both")]
 pub enum CommitOutcome {
     /// It is not committed, and never will be. Doing its work again cannot duplicate it.
     Aborted,

@@ -1,6 +1,8 @@
 //! Typed handles, on every backend.
 
+use apache_avro::AvroSchema as _;
 use apache_avro_derive::AvroSchema;
+use prost::Message as _;
 use pulsix::schema::{Avro, Json, Protobuf, Schema, Text};
 use pulsix::testing::{Broker, CommandKind, ErrorCode};
 use pulsix::{Client, ErrorKind, Message, Outcome, Position};
@@ -49,15 +51,16 @@ async fn each_schema_reads_what_it_wrote(server: Server) {
         first.value().unwrap()
     }
     assert_eq!(round_trip(&server, Text, "žluť".to_owned()).await, "žluť");
-    assert_eq!(round_trip(&server, Json::derived().unwrap(), order(1)).await, order(1));
+    assert_eq!(round_trip(&server, Json::described_by(Order::get_schema()).unwrap(), order(1)).await, order(1));
     assert_eq!(round_trip(&server, Json::unregistered(), order(2)).await, order(2));
-    assert_eq!(round_trip(&server, Avro::derived().unwrap(), order(3)).await, order(3));
-    assert_eq!(round_trip(&server, Protobuf::unregistered(), order(4)).await, order(4));
+    assert_eq!(round_trip(&server, Avro::described_by(Order::get_schema()).unwrap(), order(3)).await, order(3));
+    assert_eq!(round_trip(&server, Protobuf::new(Order::encode_to_vec, Order::decode), order(4)).await, order(4));
 }
 
 async fn a_payload_that_does_not_decode_can_still_be_acked(server: Server) {
     let (client, topic) = (server.client().await, server.topic().await);
-    let builder = || client.consumer(topic.as_str(), "s").schema(Json::<Order>::derived().unwrap());
+    let builder =
+        || client.consumer(topic.as_str(), "s").schema(Json::<Order>::described_by(Order::get_schema()).unwrap());
     let consumer = builder().subscribe().await.unwrap();
     let producer = client.producer(&topic).create().await.unwrap();
     producer.send("not JSON").await.unwrap();
@@ -87,8 +90,18 @@ async fn values_that_do_not_encode_keep_no_room(server: Server) {
 
 /// Sends ids from 0, the even ones with the old definition.
 async fn send_alternating_versions(client: &Client, topic: &str, count: i64) {
-    let old = client.producer(topic).schema(Avro::<OldOrder>::derived().unwrap()).create().await.unwrap();
-    let new = client.producer(topic).schema(Avro::<Order>::derived().unwrap()).create().await.unwrap();
+    let old = client
+        .producer(topic)
+        .schema(Avro::<OldOrder>::described_by(OldOrder::get_schema()).unwrap())
+        .create()
+        .await
+        .unwrap();
+    let new = client
+        .producer(topic)
+        .schema(Avro::<Order>::described_by(Order::get_schema()).unwrap())
+        .create()
+        .await
+        .unwrap();
     for id in (0..count).step_by(2) {
         old.send(OldOrder { id }).await.unwrap();
         new.send(order(id + 1)).await.unwrap();
@@ -96,7 +109,10 @@ async fn send_alternating_versions(client: &Client, topic: &str, count: i64) {
 }
 
 async fn expect_alternating_versions(client: &Client, topic: &str, count: i64) {
-    let reader = client.reader(topic).schema(Avro::<Order>::derived().unwrap()).start_at(Position::Earliest);
+    let reader = client
+        .reader(topic)
+        .schema(Avro::<Order>::described_by(Order::get_schema()).unwrap())
+        .start_at(Position::Earliest);
     let reader = reader.create().await.unwrap();
     for id in 0..count {
         let expected = if id % 2 == 0 { Order { id, note: None } } else { order(id) };
@@ -112,7 +128,12 @@ async fn each_message_is_decoded_by_its_own_version(server: Server) {
 
 async fn a_schema_of_another_kind_fails_creation(server: Server) {
     let (client, topic) = (server.client().await, server.topic().await);
-    let _first = client.producer(&topic).schema(Avro::<Order>::derived().unwrap()).create().await.unwrap();
+    let _first = client
+        .producer(&topic)
+        .schema(Avro::<Order>::described_by(Order::get_schema()).unwrap())
+        .create()
+        .await
+        .unwrap();
     let producer = client.producer(&topic).schema(Text).create().await.unwrap_err();
     let consumer = client.consumer(topic.as_str(), "s").schema(Text).subscribe().await.unwrap_err();
     for error in [producer, consumer] {
@@ -138,7 +159,10 @@ async fn a_deleted_schema_fails_its_values_and_holds_nothing_up() {
     send_alternating_versions(&client, "orders", 2).await;
     let _deleted = broker.on(CommandKind::GetSchema).fail(ErrorCode::TopicNotFound);
 
-    let reader = client.reader("orders").schema(Avro::<Order>::derived().unwrap()).start_at(Position::Earliest);
+    let reader = client
+        .reader("orders")
+        .schema(Avro::<Order>::described_by(Order::get_schema()).unwrap())
+        .start_at(Position::Earliest);
     let reader = reader.create().await.unwrap();
     assert_eq!(soon(reader.recv()).await.unwrap().value().unwrap_err().kind(), ErrorKind::Schema);
     assert_eq!(soon(reader.recv()).await.unwrap().value().unwrap(), order(1));

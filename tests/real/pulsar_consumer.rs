@@ -141,7 +141,7 @@ async fn an_unload_repeats_nothing_that_was_acked_in_a_batch_and_nothing_that_wa
     let reader = client.reader(&topic).start_at(Position::Earliest).create().await.unwrap();
     store_numbers(&client, &topic, 0..10).await;
     receive(&consumer, 10).await[0].ack_confirmed().await.unwrap();
-    eventually("the reader has the batch", async || reader.stats().queued == 10).await;
+    eventually("the reader has the batch", async || reader.stats().queued() == 10).await;
 
     pulsar_admin().unload(&topic).await;
     store_numbers(&client, &topic, 10..12).await;

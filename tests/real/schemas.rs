@@ -1,7 +1,9 @@
 //! Typed handles against the real schema registry, and against the Java client's typed producers and consumers.
 
+use apache_avro::AvroSchema as _;
 use apache_avro_derive::AvroSchema;
 use base64::Engine as _;
+use prost::Message as _;
 use pulsix::schema::{Avro, Json, Protobuf, Schema, Text};
 use pulsix::{Client, ErrorKind, Position};
 use serde::{Deserialize, Serialize};
@@ -76,10 +78,10 @@ async fn java_reads_both_of_our_versions_with_both_of_its_own() {
     let first = || First { id: 1, item: Some("čaj".into()) };
     let second = || Second { id: 2, item: None, quantity: 5 };
     send(&client, &text, Text, "žluť".into()).await;
-    send(&client, &json, Json::derived().unwrap(), first()).await;
-    send(&client, &json, Json::derived().unwrap(), second()).await;
-    send(&client, &avro, Avro::derived().unwrap(), first()).await;
-    send(&client, &avro, Avro::derived().unwrap(), second()).await;
+    send(&client, &json, Json::described_by(First::get_schema()).unwrap(), first()).await;
+    send(&client, &json, Json::described_by(Second::get_schema()).unwrap(), second()).await;
+    send(&client, &avro, Avro::described_by(First::get_schema()).unwrap(), first()).await;
+    send(&client, &avro, Avro::described_by(Second::get_schema()).unwrap(), second()).await;
     for (topic, kind, version) in [(&text, "STRING", 0), (&json, "JSON", 1), (&avro, "AVRO", 1)] {
         let schema = registered(topic).await;
         assert_eq!((&schema["type"], &schema["version"]), (&json!(kind), &json!(version)));
@@ -120,10 +122,10 @@ async fn both_of_our_versions_read_both_of_javas() {
     let old = [First { id: 1, item: Some("čaj".into()) }, First { id: 2, item: None }];
     let new = [Second { id: 1, item: Some("čaj".into()), quantity: 1 }, Second { id: 2, item: None, quantity: 5 }];
     assert_eq!(receive(&client, &text, Text, 1).await, ["žluť"]);
-    assert_eq!(receive::<First>(&client, &json, Json::derived().unwrap(), 2).await, old);
-    assert_eq!(receive::<Second>(&client, &json, Json::derived().unwrap(), 2).await, new);
-    assert_eq!(receive::<First>(&client, &avro, Avro::derived().unwrap(), 2).await, old);
-    assert_eq!(receive::<Second>(&client, &avro, Avro::derived().unwrap(), 2).await, new);
+    assert_eq!(receive::<First>(&client, &json, Json::described_by(First::get_schema()).unwrap(), 2).await, old);
+    assert_eq!(receive::<Second>(&client, &json, Json::described_by(Second::get_schema()).unwrap(), 2).await, new);
+    assert_eq!(receive::<First>(&client, &avro, Avro::described_by(First::get_schema()).unwrap(), 2).await, old);
+    assert_eq!(receive::<Second>(&client, &avro, Avro::described_by(Second::get_schema()).unwrap(), 2).await, new);
 }
 
 #[tokio::test]
@@ -138,7 +140,8 @@ async fn protobuf_goes_both_ways_with_java() {
     let definition: Value = serde_json::from_str(registered(&theirs).await["data"].as_str().unwrap()).unwrap();
     let descriptors =
         base64::prelude::BASE64_STANDARD.decode(definition["fileDescriptorSet"].as_str().unwrap()).unwrap();
-    let schema = |message| Protobuf::<Type>::with_descriptors(&descriptors, message).unwrap();
+    let schema =
+        |message| Protobuf::new(Type::encode_to_vec, Type::decode).with_descriptors(&descriptors, message).unwrap();
     assert_eq!(receive(&client, &theirs, schema("google.protobuf.Type"), 1).await, [value()]);
     let refusal = client.producer(&theirs).schema(schema("google.protobuf.Any")).create().await.unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Schema, "{refusal}");
@@ -153,9 +156,9 @@ async fn protobuf_goes_both_ways_with_java() {
 #[ignore = "needs a real Pulsar: tests/servers/run"]
 async fn an_incompatible_definition_fails_creation_and_registers_nothing() {
     let (client, topic) = (Client::connect(pulsar_url()).await.unwrap(), format!("public/default/{}", unique("typed")));
-    send(&client, &topic, Avro::derived().unwrap(), First { id: 1, item: None }).await;
+    send(&client, &topic, Avro::described_by(First::get_schema()).unwrap(), First { id: 1, item: None }).await;
 
-    let schema = Avro::<Incompatible>::derived().unwrap();
+    let schema = Avro::<Incompatible>::described_by(Incompatible::get_schema()).unwrap();
     let errors = [
         client.producer(&topic).schema(schema.clone()).create().await.unwrap_err(),
         client.consumer(topic.as_str(), "s").schema(schema.clone()).subscribe().await.unwrap_err(),

@@ -25,7 +25,7 @@ async fn a_table_reads_the_compacted_part_of_a_topic_and_then_the_rest() {
     let table = client.table(&topic).create().await.unwrap();
     soon(table.caught_up()).await.unwrap();
     assert_eq!((table.len(), table.get("key-9").unwrap().unwrap()), (9, "299".into()));
-    assert!(table.stats().received < 20, "it read the topic uncompacted");
+    assert!(table.stats().received() < 20, "it read the topic uncompacted");
 
     producer.send(Message::new("new").key("key-0")).await.unwrap();
     soon(table.caught_up()).await.unwrap();

@@ -5,6 +5,8 @@ use std::time::SystemTime;
 use crate::{Error, ErrorKind, MessageId};
 
 /// A place in a topic, to start from or to seek to.
+///
+/// To keep one across restarts, store the text form of its [`MessageId`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Position {

@@ -16,9 +16,10 @@ use tokio::sync::{Semaphore, watch};
 
 use super::admission;
 use super::api::{self, ApiError};
-use super::connection::{Hosts, Slot};
+use super::connection::Hosts;
 use crate::backend::address::Address;
 use crate::backend::auth::Login;
+use crate::backend::slot::Slot;
 use crate::{Error, ErrorKind, Result};
 
 /// While a cluster elects a leader it drops requests without a word, so they are repeated, ever more patiently.
@@ -118,7 +119,9 @@ impl Admin {
             let mut slot = self.session.lock();
             let connect = || {
                 let hosts = self.hosts.clone();
-                async move { hosts.connect(|address, login| Session::open(&hosts, address, login)).await.map(Arc::new) }
+                tokio::spawn(async move {
+                    hosts.connect(|address, login| Session::open(&hosts, address, login)).await.map(Arc::new)
+                })
             };
             slot.as_mut().ok_or_else(|| Error::closed("the client"))?.get(|session| session.is_usable(), connect)
         };

@@ -12,7 +12,6 @@ mod topic_name;
 mod transaction;
 pub(crate) mod wire;
 
-use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,36 +32,19 @@ struct Pulsar {
     pool: Arc<Pool>,
     lookup: Lookup,
     coordinators: transaction::Coordinators,
-    /// The broker of a `memory://` client, which ends with it.
-    _embedded: Option<Box<dyn Any + Send + Sync>>,
 }
 
 pub(super) async fn connect(url: ServiceUrl, settings: ConnectionSettings) -> Result<Arc<dyn Backend>> {
-    Ok(Arc::new(Pulsar::connect(url, settings).await?))
-}
-
-#[cfg(feature = "testing")]
-pub(super) async fn connect_embedded(settings: ConnectionSettings) -> Result<Arc<dyn Backend>> {
-    let broker = crate::testing::Broker::start().await.map_err(|cause| {
-        crate::Error::new(crate::ErrorKind::Connection, "cannot start the embedded broker").caused_by(cause)
-    })?;
-    let pulsar = Pulsar::connect(broker.url().parse()?, settings).await?;
-    Ok(Arc::new(Pulsar { _embedded: Some(Box::new(broker)), ..pulsar }))
-}
-
-impl Pulsar {
-    async fn connect(url: ServiceUrl, settings: ConnectionSettings) -> Result<Self> {
-        let deadline = tokio::time::Instant::now() + settings.operation_timeout;
-        let pool = Arc::new(Pool::new(settings));
-        let lookup = Lookup::new(url.clone(), pool.clone());
-        match lookup.reach_service().await {
-            Err(error) if error.kind() == crate::ErrorKind::Connection => {
-                return Err(connection::find_wrong_scheme(&url, deadline).await.unwrap_or(error));
-            }
-            reached => reached?,
-        };
-        Ok(Self { pool, lookup, coordinators: Default::default(), _embedded: None })
-    }
+    let deadline = tokio::time::Instant::now() + settings.operation_timeout;
+    let pool = Arc::new(Pool::new(settings));
+    let lookup = Lookup::new(url.clone(), pool.clone());
+    match lookup.reach_service().await {
+        Err(error) if error.kind() == crate::ErrorKind::Connection => {
+            return Err(connection::find_wrong_scheme(&url, deadline).await.unwrap_or(error));
+        }
+        reached => reached?,
+    };
+    Ok(Arc::new(Pulsar { pool, lookup, coordinators: Default::default() }))
 }
 
 impl Backend for Pulsar {

@@ -56,7 +56,7 @@ async fn a_panic_gives_every_send_an_outcome_and_harms_no_other_partition() {
         first_backoff: LONG,
         longest_backoff: LONG,
     };
-    let context = Arc::new(Context::new(runtime, threads, Arc::new(HalfBroken), settings));
+    let context = Arc::new(Context::new(runtime, threads, Arc::new(HalfBroken), None, settings));
     let builder = ProducerBuilder::new(context.clone(), "orders".into()).send_timeout(LONG).close_timeout(LONG);
     let builder = builder.batching(Batching::Off).router(|message, _| u32::from(message.key() == Some("healthy")));
     let producer = builder.create().await.unwrap();

@@ -72,7 +72,7 @@ async fn a_cancelled_fetch_loses_nothing(server: Server) {
     let pull = from_start(&client, &topic).pull().subscribe().await.unwrap();
     tokio::select! {
         fetched = pull.fetch(10, PATIENCE * 2) => panic!("{fetched:?}"),
-        () = eventually("they are queued", async || pull.stats().queued == 3) => {}
+        () = eventually("they are queued", async || pull.stats().queued() == 3) => {}
     }
     assert!(pull.fetch(10, PATIENCE).now_or_never().is_none());
     assert_eq!(sorted(numbers(&pull.fetch(3, PATIENCE).await.unwrap())), [0, 1, 2]);
@@ -126,7 +126,7 @@ async fn an_unused_pull_consumer_lets_others_have_its_surplus(server: Server) {
             fetched = idle.fetch(4, PATIENCE * 2) => panic!("{fetched:?}"),
             () = async {
                 store_numbers(&client, &topic, 1..4).await;
-                eventually("they are queued", async || idle.stats().queued == 3).await;
+                eventually("they are queued", async || idle.stats().queued() == 3).await;
             } => {}
         }
         let other = builder.subscribe().await.unwrap();

@@ -62,7 +62,7 @@ async fn a_backlog_many_times_the_queue_arrives_in_order(server: Server) {
     assert_eq!(consume(&consumer, 3000).await, range(0..3000));
     consumer.close().await.unwrap();
     let stats = consumer.stats();
-    assert_eq!((stats.received, stats.acked, stats.queued, stats.queued_bytes), (3000, 3000, 0, 0));
+    assert_eq!((stats.received(), stats.acked(), stats.queued(), stats.queued_bytes()), (3000, 3000, 0, 0));
 }
 
 async fn the_stream_ends_when_the_consumer_closes(server: Server) {
@@ -82,7 +82,7 @@ async fn a_channel_is_filled_no_faster_than_it_is_read(server: Server) {
     let consumer = from_start(&client, &topic).subscribe().await.unwrap();
     let (sender, mut receiver) = mpsc::channel(4);
     let running = consumer.send_to(sender);
-    eventually("all else is queued", async || consumer.stats().queued == 46).await;
+    eventually("all else is queued", async || consumer.stats().queued() == 46).await;
     for expected in 0..50 {
         assert_eq!(number(&soon(receiver.recv()).await.unwrap()), expected);
     }
@@ -110,7 +110,7 @@ async fn handlers_run_at_once_but_in_order_for_each_key(server: Server) {
     let seen = seen.at_least(400).await;
     running.stop().await.unwrap();
     assert!((0..5).all(|key| seen.iter().filter(|&&n| n % 5 == key).is_sorted()), "{seen:?}");
-    assert_eq!((sorted(seen), consumer.stats().acked), (range(0..400), 400));
+    assert_eq!((sorted(seen), consumer.stats().acked()), (range(0..400), 400));
 }
 
 async fn a_failed_or_panicking_handler_has_its_message_again(server: Server) {
@@ -159,7 +159,7 @@ async fn a_stop_finishes_the_messages_in_hand_and_leaves_the_rest(server: Server
 async fn a_paused_consumer_hands_out_nothing_until_it_resumes(server: Server) {
     let (client, topic) = filled(&server, 3).await;
     let consumer = from_start(&client, &topic).subscribe().await.unwrap();
-    eventually("they are queued", async || consumer.stats().queued == 3).await;
+    eventually("they are queued", async || consumer.stats().queued() == 3).await;
     consumer.pause();
     assert!(consumer.try_recv().unwrap().is_none());
     let (received, ()) = tokio::join!(biased; consume(&consumer, 3), async { consumer.resume() });

@@ -60,9 +60,9 @@ async fn no_ack_timeout_applies_while_a_handler_is_at_work(server: Server) {
         tokio::time::sleep(ms(7000)).await;
         Ok(())
     });
-    eventually("it is acked", async || consumer.stats().acked > 0).await;
+    eventually("it is acked", async || consumer.stats().acked() > 0).await;
     running.stop().await.unwrap();
-    assert_eq!(consumer.stats().received, 1);
+    assert_eq!(consumer.stats().received(), 1);
 }
 
 async fn a_message_that_keeps_failing_is_dead_lettered_and_acked(server: Server) {
@@ -77,7 +77,7 @@ async fn a_message_that_keeps_failing_is_dead_lettered_and_acked(server: Server)
             delivery.nack().await.unwrap();
         }
         consumer.close().await.unwrap();
-        assert_eq!(consumer.stats().dead_lettered, 1);
+        assert_eq!(consumer.stats().dead_lettered(), 1);
 
         let reader = client.reader(format!("{topic}-s-DLQ")).start_at(Position::Earliest).create().await.unwrap();
         let letter = soon(reader.recv()).await.unwrap();

@@ -85,7 +85,7 @@ async fn a_list_or_a_pattern_covers_several_topics(server: Server) {
     let matched = client.consumer(Topics::pattern(format!("{plain}|{parted}")), "pattern").start_at(Position::Earliest);
     for consumer in [listed, matched.subscribe().await.unwrap()] {
         let deliveries = receive(&consumer, 6).await;
-        assert_eq!((sorted(numbers(&deliveries)), consumer.stats().partitions), (range(0..6), 3));
+        assert_eq!((sorted(numbers(&deliveries)), consumer.stats().partitions()), (range(0..6), 3));
         assert!(deliveries.iter().all(|d| d.topic() == if number(d) < 2 { &plain } else { &parted }));
 
         let second = deliveries.iter().find(|delivery| number(delivery) == 1).unwrap();

@@ -13,13 +13,13 @@ async fn a_consumer_that_is_not_read_holds_up_nothing_and_stays_within_its_queue
     (0..40).for_each(|batch| rig.store_batch(batch * 500..(batch + 1) * 500));
     let stuck = rig.consumer().subscription_type(SubscriptionType::Shared).subscribe().await.unwrap();
     let first = soon(stuck.recv()).await.unwrap();
-    eventually("its queue is full", async || stuck.stats().queued >= 999).await;
+    eventually("its queue is full", async || stuck.stats().queued() >= 999).await;
 
     let other = rig.client.consumer("other", "s").subscribe().await.unwrap();
     store_numbers(&rig.client, "other", 0..1).await;
     soon(soon(other.recv()).await.unwrap().ack_confirmed()).await.unwrap();
     soon(first.ack_confirmed()).await.unwrap();
-    assert!(stuck.stats().queued <= 2000, "{:?}", stuck.stats());
+    assert!(stuck.stats().queued() <= 2000, "{:?}", stuck.stats());
     soon(stuck.close()).await.unwrap();
 }
 
@@ -69,11 +69,11 @@ async fn the_memory_limit_stops_credit_but_starves_no_consumer() {
     let mut stuck = Vec::new();
     for name in ["a", "b", "c"] {
         let consumer = rig.client.consumer(TOPIC, name).start_at(Position::Earliest).subscribe().await.unwrap();
-        eventually("it has fetched ahead", async || consumer.stats().queued > 0).await;
+        eventually("it has fetched ahead", async || consumer.stats().queued() > 0).await;
         stuck.push(consumer);
     }
     assert_eq!(receive(&rig.consumer().subscribe().await.unwrap(), 100).await.len(), 100);
-    assert!(stuck.iter().map(|consumer| consumer.stats().queued_bytes).sum::<usize>() <= 20 << 10);
+    assert!(stuck.iter().map(|consumer| consumer.stats().queued_bytes()).sum::<usize>() <= 20 << 10);
 }
 
 #[tokio::test]
@@ -85,10 +85,10 @@ async fn nacked_messages_cannot_pile_up_past_the_memory_limit() {
     eventually("it has stopped asking", async || {
         consumer.flush_acks().await.unwrap();
         let stats = consumer.stats();
-        stats.nacked > 5 && stats.queued == 0 && rig.broker.consumers(TOPIC)[0].permits == 0
+        stats.nacked() > 5 && stats.queued() == 0 && rig.broker.consumers(TOPIC)[0].permits == 0
     })
     .await;
-    assert!(consumer.stats().received <= 16, "{:?}", consumer.stats());
+    assert!(consumer.stats().received() <= 16, "{:?}", consumer.stats());
 }
 
 #[tokio::test]

@@ -44,7 +44,7 @@ async fn an_original_is_acked_only_after_its_dead_letter_is_stored_and_delivery_
     let consumer =
         rig.consumer().subscription_type(Shared).dead_letters(DeadLetters::after(0)).subscribe().await.unwrap();
     let _running = consumer.handle(4, |_| async { Err("poison".into()) });
-    eventually("all have failed", async || consumer.stats().nacked == 3000).await;
+    eventually("all have failed", async || consumer.stats().nacked() == 3000).await;
     eventually("letters are on their way", async || rig.broker.message_count(DEAD_LETTERS) > 0).await;
     consumer.flush_acks().await.unwrap();
     assert_eq!(rig.count(CommandKind::Ack), 0);
@@ -95,7 +95,7 @@ async fn closing_the_client_finishes_dead_letters_and_does_not_report_failures_t
     let consumer = rig.consumer().dead_letters(DeadLetters::after(0)).subscribe().await.unwrap();
     let [first, second] = receive(&consumer, 2).await.try_into().unwrap();
     first.nack().await.unwrap();
-    eventually("the second try succeeds", async || consumer.stats().dead_lettered == 1).await;
+    eventually("the second try succeeds", async || consumer.stats().dead_lettered() == 1).await;
     second.nack().await.unwrap();
     rig.client.close().await.unwrap();
     assert_eq!((rig.unacked_entries(), rig.broker.message_count(DEAD_LETTERS)), (0, 2));

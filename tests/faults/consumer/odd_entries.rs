@@ -29,7 +29,7 @@ async fn corrupt_entries_are_reported_and_skipped_and_cost_no_credit() {
     assert_eq!(consume(&consumer, 1).await, [7]);
     assert!(errors.at_least(54).await.iter().all(|error| error.kind() == ErrorKind::Protocol));
     rig.all_acked().await;
-    assert_eq!(consumer.stats().reconnects, 0);
+    assert_eq!(consumer.stats().reconnects(), 0);
 }
 
 #[tokio::test]

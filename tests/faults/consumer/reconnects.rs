@@ -30,9 +30,9 @@ async fn everything_unacked_comes_again_once_and_the_client_acks_nothing_itself(
     rig.store_each(0..10);
     let consumer = rig.consumer().subscribe().await.unwrap();
     receive(&consumer, 4).await;
-    eventually("the rest is queued", async || consumer.stats().queued == 6).await;
+    eventually("the rest is queued", async || consumer.stats().queued() == 6).await;
     rig.broker.cut_connections();
-    eventually("all are queued again", async || consumer.stats().queued == 10).await;
+    eventually("all are queued again", async || consumer.stats().queued() == 10).await;
     assert_eq!(numbers(&receive(&consumer, 10).await), range(0..10));
     consumer.close().await.unwrap();
     assert_eq!(rig.count(CommandKind::Ack), 0);
@@ -146,7 +146,7 @@ async fn a_pattern_finds_new_topics_from_their_start_and_lets_deleted_ones_go() 
     store_numbers(&rig.client, "jobs-new", 0..2).await;
     assert_eq!(numbers(&receive(&consumer, 2).await), [0, 1]);
     rig.broker.delete_topic("jobs-new").unwrap();
-    eventually("it has let go", async || consumer.stats().partitions == 1).await;
+    eventually("it has let go", async || consumer.stats().partitions() == 1).await;
     rig.store_each(2..3);
     assert_eq!((consume(&consumer, 1).await, rig.broker.topics().len()), (vec![2], 1));
 }

@@ -102,7 +102,7 @@ async fn a_delivery_from_before_a_reconnect_gives_way_to_its_new_copy() {
     let old = topic.take(2).await;
     commit(&client, &old[..1]).await.unwrap();
     pulsar_admin().unload(&topic.name).await;
-    eventually("it reconnects", async || topic.consumer.stats().reconnects > 0).await;
+    eventually("it reconnects", async || topic.consumer.stats().reconnects() > 0).await;
     let new = topic.take(1).await;
     assert_eq!(text(&new[0]), "b");
 

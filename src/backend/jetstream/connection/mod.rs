@@ -21,7 +21,7 @@ use tokio::sync::watch;
 pub(super) use self::handshake::{handshake, refused};
 pub(super) use self::hosts::Hosts;
 pub(super) use self::inbox::Inbox;
-pub(super) use self::pool::{Pool, Role, Slot};
+pub(super) use self::pool::{Pool, Role};
 use super::wire::Message;
 use super::wire::render::{self, Publish};
 use crate::{Error, Result};

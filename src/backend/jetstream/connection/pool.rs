@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::thread::ThreadId;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared, join_all};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 
 use super::{Connection, Hosts};
-use crate::{Error, ErrorKind, Result};
+use crate::backend::slot::{Attempt, Slot};
+use crate::{Error, Result};
 
 /// How long closing waits for a server to read the last control frames.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -23,34 +23,6 @@ pub enum Role {
     /// These two must not wait behind deliveries either.
     Leases,
     Broadcasts,
-}
-
-/// Holds a connection, or the attempt to make one that all who need it wait for.
-pub struct Slot<T>(Option<Shared<BoxFuture<'static, Result<T>>>>);
-
-impl<T> Default for Slot<T> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
-
-impl<T: Clone + Send + Sync + 'static> Slot<T> {
-    /// What it holds if that `is_alive`, or else the result of `connect`, which runs in a task of its own.
-    pub fn get<F>(
-        &mut self,
-        is_alive: fn(&T) -> bool,
-        connect: impl FnOnce() -> F,
-    ) -> Shared<BoxFuture<'static, Result<T>>>
-    where
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        self.0.take_if(|held| held.clone().now_or_never().is_some_and(|result| !result.as_ref().is_ok_and(is_alive)));
-        let attempt = self.0.get_or_insert_with(|| {
-            let ended = |_| Err(Error::new(ErrorKind::Connection, "the attempt to connect was cut short"));
-            tokio::spawn(connect()).map(move |result| result.unwrap_or_else(ended)).boxed().shared()
-        });
-        attempt.clone()
-    }
 }
 
 pub struct Pool {
@@ -78,18 +50,21 @@ impl Pool {
             let mut slots = self.slots.lock();
             let slots = slots.as_mut().ok_or_else(|| Error::closed("the client"))?;
             let slot = slots.entry((std::thread::current().id(), role)).or_default();
-            slot.get(|connection| connection.failure().is_none(), || Connection::open(self.hosts.clone(), name))
+            slot.get(
+                |connection| connection.failure().is_none(),
+                || tokio::spawn(Connection::open(self.hosts.clone(), name)),
+            )
         };
         attempt.await
     }
 
     pub async fn close(&self) {
         let slots = self.slots.lock().take().unwrap_or_default();
-        let close = async |attempt: Shared<BoxFuture<'static, Result<Arc<Connection>>>>| {
+        let close = async |attempt: Attempt<Arc<Connection>>| {
             let Ok(Ok(connection)) = tokio::time::timeout(LAST_WORDS, attempt).await else { return };
             let _ = tokio::time::timeout(LAST_WORDS, connection.round_trip()).await;
             connection.fail(Error::closed("the client"));
         };
-        join_all(slots.into_values().filter_map(|slot| slot.0).map(close).collect::<Vec<_>>()).await;
+        join_all(slots.into_values().filter_map(Slot::into_attempt).map(close).collect::<Vec<_>>()).await;
     }
 }

@@ -2,12 +2,11 @@
 //!
 //! Parsed apart from their frame, so that a corrupt entry costs that entry and not the connection.
 
-use bytes::Bytes;
 use prost::Message;
 
 use super::fields::with_valid_text;
+use super::proto::MessageMetadata;
 use super::proto::command_ack::ValidationError;
-use super::proto::{BrokerEntryMetadata, MessageMetadata};
 
 pub(super) const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
 const BROKER_METADATA_MAGIC: [u8; 2] = [0x0e, 0x02];
@@ -44,34 +43,30 @@ impl EntryError {
 }
 
 /// An entry whose checksum holds, with its metadata decoded.
+#[cfg(test)]
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Entry {
-    pub(crate) broker_metadata: Option<BrokerEntryMetadata>,
     pub(crate) metadata: MessageMetadata,
     /// A slice of the frame, still compressed.
-    pub(crate) payload: Bytes,
+    pub(crate) payload: bytes::Bytes,
 }
 
+#[cfg(test)]
 impl Entry {
     /// Parses a frame's `rest`.
-    pub(crate) fn parse(rest: &Bytes) -> Result<Self, EntryError> {
+    pub(crate) fn parse(rest: &bytes::Bytes) -> Result<Self, EntryError> {
         let raw = RawEntry::split(rest)?;
         raw.verify_checksum()?;
-        Ok(Self {
-            broker_metadata: raw.decode_broker_metadata()?,
-            metadata: raw.decode_metadata()?,
-            payload: rest.slice_ref(raw.payload),
-        })
+        Ok(Self { metadata: raw.decode_metadata()?, payload: rest.slice_ref(raw.payload) })
     }
 }
 
 /// An entry cut into its parts, none of them checked or decoded.
 ///
-/// For those who want only some of [`Entry::parse`]: an entry that fails its checksum may still say how many permits
-/// it cost. `Bytes::slice_ref` turns a part into an owned slice of the frame.
+/// Each step is separate, since an entry that fails its checksum may still say how many permits it cost.
+/// `Bytes::slice_ref` turns a part into an owned slice of the frame.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct RawEntry<'a> {
-    broker_metadata: Option<&'a [u8]>,
     /// The checksum, and the bytes that it covers.
     checksum: Option<(u32, &'a [u8])>,
     /// An encoded `MessageMetadata`.
@@ -82,10 +77,9 @@ pub(crate) struct RawEntry<'a> {
 impl<'a> RawEntry<'a> {
     /// Cuts up a frame's `rest`.
     pub(crate) fn split(mut rest: &'a [u8]) -> Result<Self, EntryError> {
-        let mut broker_metadata = None;
         if let Some(after_magic) = rest.strip_prefix(&BROKER_METADATA_MAGIC) {
-            let (section, after) = split_sized(after_magic)?;
-            (broker_metadata, rest) = (Some(section), after);
+            // Nothing here needs the broker's index or timestamp.
+            (_, rest) = split_sized(after_magic)?;
         }
         let mut checksum = None;
         if let Some(after_magic) = rest.strip_prefix(&CHECKSUM_MAGIC) {
@@ -93,7 +87,7 @@ impl<'a> RawEntry<'a> {
             (checksum, rest) = (Some((u32::from_be_bytes(*stated), covered)), covered);
         }
         let (metadata, payload) = split_sized(rest)?;
-        Ok(Self { broker_metadata, checksum, metadata, payload })
+        Ok(Self { checksum, metadata, payload })
     }
 
     /// An entry that was sent without a checksum passes.
@@ -110,10 +104,6 @@ impl<'a> RawEntry<'a> {
         MessageMetadata::decode(self.metadata).or_else(|_| {
             MessageMetadata::decode(with_valid_text(self.metadata)?.as_slice()).map_err(|_| EntryError::Metadata)
         })
-    }
-
-    pub(crate) fn decode_broker_metadata(&self) -> Result<Option<BrokerEntryMetadata>, EntryError> {
-        self.broker_metadata.map(BrokerEntryMetadata::decode).transpose().map_err(|_| EntryError::Metadata)
     }
 }
 

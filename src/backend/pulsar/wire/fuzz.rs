@@ -33,7 +33,7 @@ pub fn frames(data: &[u8]) {
 /// All that a consumer does with an entry. The checksum's verdict is ignored, or no input would get past it.
 pub fn entry(data: &[u8]) {
     let Ok(entry) = RawEntry::split(data) else { return };
-    let _ = (entry.verify_checksum(), entry.decode_broker_metadata());
+    let _ = entry.verify_checksum();
     if let Ok(fields) = FieldsView::unbatched(entry.metadata) {
         assert!(fields.properties.count() <= entry.metadata.len() / 2);
     }

@@ -5,8 +5,10 @@
 //!
 //! Every size and count that comes from the wire is checked before anything is allocated for it.
 
-// Which half is used depends on the features: only the embedded broker reads what the client writes.
-#![allow(dead_code)]
+#![cfg_attr(
+    not(feature = "testing"),
+    allow(dead_code, reason = "only the embedded broker reads what the client writes")
+)]
 
 pub(crate) mod batch;
 pub(crate) mod compression;

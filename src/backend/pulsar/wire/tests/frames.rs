@@ -132,9 +132,9 @@ fn broker_metadata_and_the_checksum_are_both_optional() {
     let prefix = [0x0e, 0x02, 0, 0, 0, 2, 0x10, 41];
     for body in [checked, unchecked] {
         let plain = Entry::parse(&body.clone().into()).unwrap();
-        assert_eq!(plain, Entry { broker_metadata: None, metadata: metadata(), payload: "hi".into() });
+        assert_eq!(plain, Entry { metadata: metadata(), payload: "hi".into() });
         let prefixed = Entry::parse(&[&prefix[..], &body].concat().into()).unwrap();
-        assert_eq!((prefixed.broker_metadata.unwrap().index, prefixed.payload), (Some(41), plain.payload));
+        assert_eq!(prefixed, plain);
     }
 }
 

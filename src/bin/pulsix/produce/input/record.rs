@@ -71,7 +71,7 @@ pub fn parse(line: &[u8]) -> Result<Message, String> {
         (None, None) => return Err("it has neither `value` nor `value_base64`".into()),
         (Some(value), Some(_)) if !is_null(value) => return Err("it has both `value` and `value_base64`".into()),
         (_, Some(bytes)) => Message::new(bytes),
-        (Some(value), None) if is_null(value) => Message::tombstone(key.as_deref().unwrap_or_default()),
+        (Some(value), None) if is_null(value) => Message::without_value(),
         (Some(value), None) => Message::new(text(value).map_err(|why| format!("`value`: {why}"))?.into_owned()),
     };
     Ok(message

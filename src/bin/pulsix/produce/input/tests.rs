@@ -120,6 +120,7 @@ fn record_fields_become_the_message() {
         (r#"{"value":""}"#, Message::new("")),
         (r#"{"value_base64":"/wA="}"#, Message::new(vec![0xFF, 0])),
         (r#"{"value":null,"key":"k"}"#, Message::tombstone("k")),
+        (r#"{"value":null,"key":null}"#, Message::without_value()),
         (r#"{"value":"a","key":12345678901234567890123}"#, plain().key("12345678901234567890123")),
         (r#"{"value":"a","key":null,"ordering_key":"o"}"#, plain().ordering_key("o")),
         (r#"{"value":"a","properties":{"a":"b","n":1,"z":null}}"#, plain().property("a", "b").property("n", "1")),
