@@ -107,6 +107,7 @@ pub struct StreamConfig {
     pub no_ack: bool,
     pub allow_batched: bool,
     pub allow_msg_schedules: bool,
+    pub metadata: serde_json::Value,
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::admin::Admin;
 use super::api::{StreamConfig, StreamInfo, code};
-use super::names;
+use super::{names, version};
 use crate::{Error, ErrorKind, Result};
 
 /// All partitions of a topic reconnect at once, and one answer serves them.
@@ -105,7 +105,7 @@ impl Locator {
     async fn search(&self, admin: &Admin) -> Result<Layout> {
         let topic = &self.topic;
         if let Some(layout) = find(admin, topic).await? {
-            return Ok(layout);
+            return version::check("stream", &layout.stream.name, &layout.stream.metadata).map(|()| layout);
         }
         // A stream that somebody deleted under a running handle stays deleted.
         if let Some(creation) = self.creation.filter(|_| self.known().is_none()) {
@@ -205,11 +205,13 @@ async fn create(admin: &Admin, topic: &str, Creation { partitions, replicas }: C
         None => vec![topic.to_owned()],
     };
     subjects.push(waiting_room(topic) + "*");
-    let mut config = json!({"name": name, "subjects": subjects, "storage": "file", "num_replicas": replicas});
+    let mut config = json!({
+        "name": name, "subjects": subjects, "storage": "file", "num_replicas": replicas, "metadata": version::metadata(),
+    });
     // Some releases refuse a field that they do not know.
-    let version = admin.server_version().await?;
+    let release = admin.server_version().await?;
     for (field, since) in [("allow_msg_schedules", (2, 12)), ("allow_batched", (2, 14))] {
-        if version >= since {
+        if release >= since {
             config[field] = true.into();
         }
     }

@@ -13,6 +13,7 @@ mod layout;
 mod names;
 mod producer;
 mod timestamp;
+mod version;
 mod wire;
 
 use std::sync::Arc;

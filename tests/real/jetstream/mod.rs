@@ -23,6 +23,7 @@ macro_rules! nats_tests {
 mod command;
 mod errors;
 mod fetch;
+mod formats;
 mod layouts;
 mod producer;
 mod push;

@@ -10,10 +10,9 @@ use super::Partition;
 use super::target::{Config, Info, Target, nanos};
 use crate::backend::consumer::{Mode, Start};
 use crate::backend::jetstream::api::code;
-use crate::backend::jetstream::{names, timestamp};
+use crate::backend::jetstream::{names, timestamp, version};
 use crate::{Error, ErrorKind, Result};
 
-pub const VERSION_KEY: &str = "pulsix.version";
 /// The server's own default of 1000 would stop a consumer as soon as its queue is full.
 const DEFAULT_MAX_ACK_PENDING: u32 = 50_000;
 /// It also bounds how long a new holder waits to learn of a flow-control request that the last one left open.
@@ -148,7 +147,7 @@ impl Partition {
     fn base_config(&self, target: &Target, start: Start) -> Config {
         let mut config = Config(serde_json::Map::new());
         config.set("name", target.name.as_str());
-        config.set("metadata", json!({VERSION_KEY: "1"}));
+        config.set("metadata", version::metadata());
         if let Some(filter) = &self.filter {
             config.set("filter_subject", filter.as_str());
         }
@@ -158,6 +157,7 @@ impl Partition {
 
     /// Refuses a consumer, perhaps another client's, on which the promises would not hold.
     pub(super) fn check(&self, target: &Target, config: &Config) -> Result<()> {
+        version::check("consumer", &target.name, config.0.get("metadata").unwrap_or(&Value::Null))?;
         let problem = if config.text("ack_policy") != "explicit" {
             "its ack_policy is not explicit; use another subscription name"
         } else if !config.text("deliver_group").is_empty() || config.0.contains_key("priority_groups") {

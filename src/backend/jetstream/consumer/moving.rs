@@ -5,12 +5,13 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::Partition;
-use super::durable::{VERSION_KEY, request, set_start};
+use super::durable::{request, set_start};
 use super::lease::{self, Claim};
 use super::takeover::{LOOK, busy};
 use super::target::{Config, Info, Target};
 use crate::backend::consumer::{Mode, Start};
 use crate::backend::jetstream::api::{Found, code};
+use crate::backend::jetstream::version;
 use crate::backend::jetstream::{layout, timestamp};
 use crate::{Error, ErrorKind, Result};
 
@@ -18,7 +19,7 @@ impl Partition {
     /// Lets a subscription that was Exclusive be shared or fetched from. The server cannot change that in place.
     pub(super) async fn turn_to_pull(&self, target: &Target, info: Info) -> Result<Info> {
         let name = &target.name;
-        if info.config.0.get("metadata").is_none_or(|metadata| metadata[VERSION_KEY] != "1") {
+        if !info.config.0.get("metadata").is_some_and(version::is_ours) {
             let message = format!("{name} is another client's push consumer; subscribe as Exclusive or Failover");
             return Err(Error::unsupported(message));
         }
