@@ -83,7 +83,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Spreads partitions over that many threads, each with connections of its own. The default is 1.
+    /// Spreads partitions over that many threads, each with connections of its own. The default is 1, and the most 256.
     pub fn io_threads(mut self, threads: usize) -> Self {
         self.io_threads = threads;
         self

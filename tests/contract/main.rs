@@ -53,9 +53,11 @@ mod consumer;
 mod delayed;
 #[cfg(feature = "cli")]
 mod examples;
+mod extremes;
 mod producer;
 mod server;
 mod table;
+mod traits;
 #[cfg(all(feature = "avro", feature = "json", feature = "protobuf"))]
 mod typed;
 

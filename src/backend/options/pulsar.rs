@@ -139,7 +139,7 @@ impl ConsumerOptions {
     }
 
     /// Limits what one entry may decompress to, and the bytes of unfinished chunked messages that one partition holds.
-    /// A larger message is reported and left unacked. The default is 128 MiB.
+    /// A larger message is reported and left unacked. The default is 128 MiB, and the most 2 GiB.
     pub fn max_message_size(mut self, bytes: usize) -> Self {
         self.max_message_size = bytes;
         self
