@@ -7,12 +7,13 @@
 mod support;
 
 mod clusters;
+mod footprint;
 mod traffic;
 
 use std::time::{Duration, Instant};
 
 use clusters::{Cluster, Fault, NatsNodes, PulsarPair};
-use support::Usage;
+use footprint::Footprint;
 use traffic::Traffic;
 
 /// Long enough for the faults of a short run on a slow machine, and for the last round of a long one.
@@ -27,27 +28,25 @@ async fn nothing_is_lost_repeated_reordered_or_stuck() {
     let on_pulsar = Traffic::start(&pulsar, length + OVERTIME).await;
     let on_nats = Traffic::start(&nats, length + OVERTIME).await;
 
+    tokio::join!(on_pulsar.recovers(), on_nats.recovers());
+    let before = Footprint::at_rest().await;
+    println!("    0 s: {before:?}");
+
     let start = Instant::now();
-    let mut usages = Vec::new();
+    let mut rounds = Vec::new();
     loop {
         for fault in [Fault::Unload, Fault::Freeze, Fault::Kill] {
             tokio::join!(pulsar.suffer(fault), nats.suffer(fault));
             tokio::join!(on_pulsar.recovers(), on_nats.recovers());
         }
-        let usage = Usage::now();
-        println!("{:>5} s: {usage:?}", start.elapsed().as_secs());
-        usages.push(usage);
+        let footprint = Footprint::at_rest().await;
+        println!("{:>5} s: {footprint:?}", start.elapsed().as_secs());
+        rounds.push(footprint);
         if start.elapsed() >= length {
             break;
         }
     }
 
     tokio::join!(on_pulsar.audit(), on_nats.audit());
-    // Connections come and go with the owners of the partitions.
-    let (first, last) = (usages[0], usages[usages.len() - 1]);
-    assert!(last.threads <= first.threads + 2 && last.sockets <= first.sockets + 8, "{usages:?}");
-    // The allocator keeps what the worst outage so far needed, so memory levels off only after some rounds.
-    let peak = |usages: &[Usage]| usages.iter().map(|usage| usage.resident_bytes).max().unwrap();
-    let first_half = peak(&usages[..=usages.len() / 2]);
-    assert!(peak(&usages) <= first_half + first_half / 10, "{usages:?}");
+    footprint::assert_flat(before, &rounds);
 }

@@ -18,6 +18,9 @@ const BURST: u64 = 20;
 const BURST_INTERVAL: Duration = Duration::from_millis(40);
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The bound on each partition's sends and prefetch. Every outage reaches it, so a longer one needs no more memory.
+const QUEUE: usize = 200;
+
 /// How long a cluster may take to serve again, on a machine that runs all of it on two cores.
 const RECOVERY: Duration = Duration::from_secs(180);
 
@@ -30,7 +33,7 @@ const CONSUMED: u8 = 16;
 const IN_LOG: u8 = 32;
 const OUTCOME: u8 = STORED | NOT_STORED | MAYBE_STORED;
 
-/// Allocated and touched in advance, so that it does not look like a leak.
+/// Allocated in advance, so that it does not look like a leak.
 struct Books {
     messages: Vec<AtomicU8>,
     accepted: AtomicU64,
@@ -73,7 +76,7 @@ impl Traffic {
             client.reconnect_backoff(Duration::from_millis(100), Duration::from_secs(5)).connect().await.unwrap();
 
         let consumer = client.consumer(cluster.topic(), "soak").subscription_type(SubscriptionType::Shared);
-        let consumer = consumer.start_at(Position::Earliest).idle_heartbeat(Duration::from_secs(2));
+        let consumer = consumer.start_at(Position::Earliest).queue_size(QUEUE).idle_heartbeat(Duration::from_secs(2));
         let consuming = consumer.subscribe().await.unwrap().handle(4, {
             let books = books.clone();
             move |delivery| {
@@ -84,7 +87,8 @@ impl Traffic {
             }
         });
 
-        let builder = client.producer(cluster.topic()).send_timeout(SEND_TIMEOUT).on_outcome({
+        let builder = client.producer(cluster.topic()).max_pending_messages(QUEUE).send_timeout(SEND_TIMEOUT);
+        let builder = builder.on_outcome({
             let books = books.clone();
             move |report| {
                 let outcome = match report.outcome() {

@@ -6,16 +6,14 @@ use std::fs;
 pub struct Usage {
     pub threads: usize,
     pub sockets: usize,
-    pub resident_bytes: usize,
 }
 
 impl Usage {
     pub fn now() -> Self {
         let status = fs::read_to_string("/proc/self/status").unwrap();
-        let field = |name| status.split_whitespace().skip_while(|word| *word != name).nth(1).unwrap().parse().unwrap();
+        let threads = status.split_whitespace().skip_while(|word| *word != "Threads:").nth(1).unwrap().parse().unwrap();
         let targets = fs::read_dir("/proc/self/fd").unwrap().filter_map(|file| fs::read_link(file.ok()?.path()).ok());
         let sockets = targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count();
-        let (threads, resident_kib): (usize, usize) = (field("Threads:"), field("RssAnon:"));
-        Self { threads, sockets, resident_bytes: resident_kib * 1024 }
+        Self { threads, sockets }
     }
 }
