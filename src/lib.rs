@@ -57,6 +57,9 @@ pub mod cluster;
 pub mod consumer;
 mod context;
 mod error;
+#[cfg(feature = "__fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 #[cfg(all(doctest, feature = "testing"))]
 mod manual;
 mod memory;
@@ -80,9 +83,6 @@ pub use bytes::Bytes;
 
 pub use crate::backend::consumer::{Position, SequenceMismatch, SubscriptionType};
 pub use crate::backend::options::{jetstream, pulsar};
-#[cfg(all(fuzzing, feature = "pulsar"))]
-#[doc(hidden)]
-pub use crate::backend::pulsar::wire::fuzz as pulsar_fuzz;
 pub use crate::client::{BackendKind, Client, ClientBuilder};
 pub use crate::cluster::Cluster;
 pub use crate::consumer::{Consumer, DeadLetters, Delivery, PullConsumer, Reader, Record, Topics};

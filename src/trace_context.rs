@@ -39,7 +39,7 @@ impl<T> Record<T> {
 }
 
 /// Reads `version-trace-span-flags`. Later versions may add fields.
-fn parse(parent: &str, state: Option<&str>) -> Option<SpanContext> {
+pub(super) fn parse(parent: &str, state: Option<&str>) -> Option<SpanContext> {
     let mut fields = parent.trim().split('-');
     let is_hex = |field: &str| field.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
     let mut next = |digits: usize| fields.next().filter(|field| field.len() == digits && is_hex(field));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| pulsix::pulsar_fuzz::batch(data));
+pulsix_fuzz::run!(pulsix::fuzz::pulsar_batch());

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| pulsix::pulsar_fuzz::decompression(data));
+pulsix_fuzz::run!(pulsix::fuzz::pulsar_decompression());

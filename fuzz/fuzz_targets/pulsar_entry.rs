@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| pulsix::pulsar_fuzz::entry(data));
+pulsix_fuzz::run!(pulsix::fuzz::pulsar_entry());

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| pulsix::pulsar_fuzz::frames(data));
+pulsix_fuzz::run!(pulsix::fuzz::pulsar_frames());

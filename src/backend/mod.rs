@@ -11,6 +11,8 @@ mod address;
 mod auth;
 pub(crate) mod broadcast;
 pub(crate) mod consumer;
+#[cfg(feature = "__fuzz")]
+pub(crate) mod fuzz;
 #[cfg(feature = "jetstream")]
 mod jetstream;
 pub(crate) mod options;

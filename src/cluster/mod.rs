@@ -27,6 +27,8 @@ mod anchor;
 mod board;
 mod builder;
 mod feed;
+#[cfg(feature = "__fuzz")]
+pub(crate) mod fuzz;
 mod handle;
 mod host;
 mod record;

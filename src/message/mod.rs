@@ -1,6 +1,8 @@
 //! Messages as a producer takes them, and the ids that servers give them.
 
 mod envelope;
+#[cfg(feature = "__fuzz")]
+pub(crate) mod fuzz;
 mod id;
 
 use std::time::{Duration, SystemTime};

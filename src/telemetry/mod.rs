@@ -1,5 +1,7 @@
 //! What the handles record their metrics with. Without the feature `metrics`, none of it costs anything.
 
+#[cfg(feature = "__fuzz")]
+pub(crate) mod fuzz;
 #[cfg(feature = "metrics")]
 mod series;
 mod timing;

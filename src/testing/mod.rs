@@ -29,6 +29,8 @@ mod builder;
 mod command;
 mod entry;
 mod faults;
+#[cfg(feature = "__fuzz")]
+pub(crate) mod fuzz;
 mod hook;
 mod info;
 mod inspect;

@@ -172,7 +172,7 @@ async fn exchange(mut stream: TcpStream, id: ConnectionId, shared: &Shared, woke
 }
 
 /// Hands over the complete frames in `input` for as long as they are wanted. Returns whether more are.
-fn feed(state: &mut State, id: ConnectionId, input: &mut BytesMut, max_frame: usize, now: Now) -> bool {
+pub(super) fn feed(state: &mut State, id: ConnectionId, input: &mut BytesMut, max_frame: usize, now: Now) -> bool {
     while state.wants_frame(id, now) {
         let before = input.len();
         match frame::decode(input, max_frame) {

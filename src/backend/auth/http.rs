@@ -99,10 +99,10 @@ pub(super) async fn request(url: &Url, form: Option<Form>, connector: &Connector
 }
 
 #[derive(Debug, PartialEq, Eq)]
-struct NotHttp;
+pub(super) struct NotHttp;
 
 /// The response, once all of it is there.
-fn parse(mut input: &[u8], has_ended: bool) -> Result<Option<Response>, NotHttp> {
+pub(super) fn parse(mut input: &[u8], has_ended: bool) -> Result<Option<Response>, NotHttp> {
     loop {
         let mut headers = [httparse::EMPTY_HEADER; 128];
         let mut head = httparse::Response::new(&mut headers);

@@ -1,5 +1,7 @@
 //! From a user's credentials to what one handshake sends.
 
+#[cfg(feature = "__fuzz")]
+pub(crate) mod fuzz;
 #[cfg(feature = "oauth2")]
 mod http;
 #[cfg(feature = "jetstream")]

@@ -9,6 +9,8 @@ mod api;
 mod broadcast;
 mod connection;
 mod consumer;
+#[cfg(feature = "__fuzz")]
+pub(crate) mod fuzz;
 mod layout;
 mod names;
 mod producer;

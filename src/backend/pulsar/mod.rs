@@ -2,7 +2,7 @@
 
 mod broadcast;
 mod connection;
-mod consumer;
+pub(super) mod consumer;
 mod errors;
 mod lookup;
 mod pool;

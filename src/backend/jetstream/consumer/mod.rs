@@ -8,7 +8,7 @@
 //! | Reader | A pull consumer without acks that lasts as long as its link |
 
 mod acks;
-mod delivery;
+pub(super) mod delivery;
 mod durable;
 mod lease;
 mod link;

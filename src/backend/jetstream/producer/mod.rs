@@ -2,14 +2,14 @@
 
 mod backlog;
 mod flight;
-mod framing;
+pub(super) mod framing;
 mod limits;
 mod link;
 mod partition;
 mod record;
 #[cfg(test)]
 mod tests;
-mod verdict;
+pub(super) mod verdict;
 mod window;
 
 use std::sync::Arc;

@@ -114,6 +114,7 @@ fn decode_ours(envelope: &mut Envelope, name: &str, value: &[u8]) -> Option<()> 
     let text = |escaped| String::from_utf8(unescape(escaped)?).ok();
     match name {
         VERSION => {}
+        KEY | ESCAPED_KEY | BINARY_KEY if envelope.key.is_some() => return None,
         KEY => envelope.key = Some(str::from_utf8(value).ok()?.into()),
         ESCAPED_KEY => envelope.key = Some(text(value)?.into()),
         BINARY_KEY => {
@@ -228,5 +229,7 @@ mod tests {
         assert_eq!(damaged, Message::new("").property(ESCAPED_KEY, "%G").envelope);
         let (later, _) = decode(b"NATS/1.0\r\nPulsix-Key: k\r\nPulsix-Version: 2\r\n\r\n");
         assert_eq!(later, Message::new("").property(KEY, "k").property(VERSION, "2").envelope);
+        let (two_keys, _) = decode(b"NATS/1.0\r\nPulsix-Key-Base64: /w==\r\nPulsix-Key: k!\r\n\r\n");
+        assert_eq!(two_keys, Message::new("").binary_key([255]).property(KEY, "k!").envelope);
     }
 }

@@ -2,6 +2,8 @@
 //! [`chunks`], and looks for lost deliveries with [`probe`].
 
 mod chunks;
+#[cfg(feature = "__fuzz")]
+pub(crate) mod fuzz;
 mod ids;
 mod link;
 mod partition;

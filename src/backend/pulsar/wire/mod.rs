@@ -15,8 +15,8 @@ pub(crate) mod compression;
 pub(crate) mod entry;
 pub(crate) mod fields;
 pub(crate) mod frame;
-#[cfg(any(fuzzing, test))]
-pub mod fuzz;
+#[cfg(feature = "__fuzz")]
+pub(crate) mod fuzz;
 pub(crate) mod proto;
 mod scan;
 #[cfg(test)]

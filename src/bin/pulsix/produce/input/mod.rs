@@ -1,6 +1,9 @@
 //! Turns a file or standard input into messages: bytes to UTF-8, UTF-8 to lines, and lines to messages.
 
 mod encoding;
+#[cfg(feature = "__fuzz")]
+#[cfg_attr(not(test), allow(dead_code))]
+pub mod fuzz;
 mod lines;
 mod record;
 

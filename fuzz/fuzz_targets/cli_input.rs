@@ -1,0 +1,3 @@
+#![no_main]
+
+pulsix_fuzz::run!(pulsix_fuzz::INPUT);

@@ -1,0 +1,3 @@
+#![no_main]
+
+pulsix_fuzz::run!(pulsix::fuzz::nats_reply());

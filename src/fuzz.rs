@@ -1,0 +1,99 @@
+//! What must hold of each parser, whatever it is given. Not public API.
+//!
+//! A `fuzz.rs` beside each parser states that. `fuzz/` runs it under libFuzzer, and the tests on damaged samples.
+
+use crate::backend::fuzz::{self as backend, http, nats, pulsar, wire};
+
+/// One parser's properties.
+#[derive(Debug, Clone, Copy)]
+pub struct Target {
+    /// Panics if a property is broken. Says whether the parser accepted the input.
+    pub check: fn(&[u8]) -> bool,
+    /// Inputs that it accepts. Damaging those gets deeper into a parser than noise does.
+    pub samples: fn() -> Vec<Vec<u8>>,
+}
+
+impl Target {
+    /// Checks the samples, and then seeded damage to them.
+    pub fn try_damaged_samples(self) {
+        let samples = (self.samples)();
+        for sample in &samples {
+            assert!((self.check)(sample), "a sample is refused: \"{}\"", sample.escape_ascii());
+        }
+        for seed in 0..2000 {
+            let input = damaged(&samples, &mut fastrand::Rng::with_seed(seed));
+            let checked = std::panic::catch_unwind(|| (self.check)(&input));
+            assert!(checked.is_ok(), "seed {seed}: \"{}\"", input.escape_ascii());
+        }
+    }
+}
+
+fn damaged(samples: &[Vec<u8>], rng: &mut fastrand::Rng) -> Vec<u8> {
+    const AWKWARD: [&[u8]; 8] =
+        [b"\0", b"\x7f", b"\xff", b"\r\n", b" ", "é".as_bytes(), b"18446744073709551615", b"\xff\xff\xff\xff\x0f"];
+    let mut input = samples[rng.usize(..samples.len())].clone();
+    for _ in 0..rng.usize(1..4) {
+        let (byte, other) = ([rng.u8(..)], &samples[rng.usize(..samples.len())]);
+        let piece = match rng.u8(..4) {
+            0 => &byte[..],
+            1 => AWKWARD[rng.usize(..AWKWARD.len())],
+            2 => other[rng.usize(..other.len())..].chunks(rng.usize(1..20)).next().unwrap_or_default(),
+            _ => &[],
+        };
+        // Overwriting keeps the sizes in a binary format true.
+        let replaced = [piece.len(), piece.len(), 0, rng.usize(..8), rng.usize(..=input.len())][rng.usize(..5)];
+        let start = rng.usize(..=input.len());
+        input.splice(start..input.len().min(start + replaced), piece.iter().copied());
+    }
+    input
+}
+
+/// Samples that are text.
+pub fn texts(samples: &[&str]) -> Vec<Vec<u8>> {
+    samples.iter().map(|text| text.as_bytes().to_vec()).collect()
+}
+
+/// Exports each target, and makes a test of it.
+macro_rules! targets {
+    ($($name:ident = $target:expr;)*) => {
+        $(
+            #[doc = concat!("The target `", stringify!($name), "`.")]
+            pub const fn $name() -> Target {
+                $target
+            }
+        )*
+
+        #[cfg(test)]
+        mod holds_on_damaged_input {
+            $(
+                #[test]
+                fn $name() {
+                    super::$name().try_damaged_samples();
+                }
+            )*
+        }
+    };
+}
+
+targets! {
+    pulsar_frames = wire::FRAMES;
+    pulsar_entry = wire::ENTRY;
+    pulsar_batch = wire::BATCH;
+    pulsar_decompression = wire::DECOMPRESSION;
+    pulsar_delivery = pulsar::DELIVERY;
+    pulsar_chunks = pulsar::CHUNKS;
+    pulsar_names = pulsar::NAMES;
+    broker_commands = crate::testing::fuzz::COMMANDS;
+    nats_stream = nats::STREAM;
+    nats_headers = nats::HEADERS;
+    nats_ack_subject = nats::ACK_SUBJECT;
+    nats_reply = nats::REPLY;
+    nats_names = nats::NAMES;
+    nats_time = nats::TIME;
+    http_url = http::URL;
+    http_response = http::RESPONSE;
+    service_url = backend::SERVICE_URL;
+    membership_record = crate::cluster::fuzz::RECORD;
+    message_id = crate::message::fuzz::ID;
+    trace_context = crate::telemetry::fuzz::TRACE_CONTEXT;
+}
