@@ -99,7 +99,7 @@ impl Cluster for PulsarPair {
             Fault::Kill => {
                 signal(owner, "KILL");
                 tokio::time::sleep(FREEZE).await;
-                self.script.signal("HUP");
+                self.script.signal("USR1");
                 self.await_start().await;
             }
         }
