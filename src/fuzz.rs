@@ -1,6 +1,6 @@
 //! What must hold of each parser, whatever it is given. Not public API.
 //!
-//! A `fuzz.rs` beside each parser states that. `fuzz/` runs it under libFuzzer, and the tests on damaged samples.
+//! A module `fuzz` beside each parser states that. `fuzz/` runs it under libFuzzer, and the tests on damaged samples.
 
 use crate::backend::fuzz::{self as backend, http, nats, pulsar, wire};
 
@@ -95,5 +95,5 @@ targets! {
     service_url = backend::SERVICE_URL;
     membership_record = crate::cluster::fuzz::RECORD;
     message_id = crate::message::fuzz::ID;
-    trace_context = crate::telemetry::fuzz::TRACE_CONTEXT;
+    trace_context = crate::trace_context::fuzz::TRACE_CONTEXT;
 }

@@ -1,7 +1,5 @@
 //! What the handles record their metrics with. Without the feature `metrics`, none of it costs anything.
 
-#[cfg(feature = "__fuzz")]
-pub(crate) mod fuzz;
 #[cfg(feature = "metrics")]
 mod series;
 mod timing;
