@@ -1,5 +1,5 @@
-//! Counts of allocations, threads and sockets. They are those of the whole process, so this binary has one test, and
-//! its broker runs in another process.
+//! Allocations, threads, sockets and processor time. They are those of the whole process, so these tests take turns,
+//! and their servers run in other processes.
 
 #![cfg(target_os = "linux")]
 
@@ -8,31 +8,74 @@ mod support;
 
 use std::alloc::System;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
-use pulsix::{Batching, Client, Message, Position, SubscriptionType};
+use cpu_time::ProcessTime;
+use futures_util::FutureExt;
+use pulsix::{Batching, Client, ErrorKind, Message, Position, SubscriptionType};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
-use support::{Usage, eventually, eventually_some};
+use support::{NatsVersion, PATIENCE, PrivateNats, Usage, eventually, eventually_some, signal, soon};
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::sync::Mutex;
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
+static TURN: Mutex<()> = Mutex::const_new(());
+
 const MESSAGES: usize = 100_000;
 
 #[tokio::test]
-async fn messages_allocate_nothing_and_clients_leave_nothing_behind() {
-    let mut broker = tokio::process::Command::new(env!("CARGO_BIN_EXE_pulsix"));
+async fn on_the_embedded_broker() {
+    let _turn = TURN.lock().await;
+    let (broker, url) = start_broker().await;
+    messages_allocate_nothing_and_clients_leave_nothing_behind(&url).await;
+    fetches_leave_nothing_behind(&url, "fetched").await;
+    let pid = broker.id().unwrap();
+    a_silent_server_keeps_no_processor_busy(&url, "silent", |is_on| signal(pid, if is_on { "STOP" } else { "CONT" }))
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server: tests/servers/run"]
+async fn on_nats() {
+    let _turn = TURN.lock().await;
+    let nats = PrivateNats::start(NatsVersion::Current, &[]).await;
+    for topic in ["fetched", "silent"] {
+        nats.admin().create_topic(topic).await;
+    }
+    fetches_leave_nothing_behind(&nats.url(), "fetched").await;
+    a_silent_server_keeps_no_processor_busy(
+        &nats.url(),
+        "silent",
+        |is_on| if is_on { nats.freeze() } else { nats.thaw() },
+    )
+    .await;
+}
+
+async fn start_broker() -> (Child, String) {
+    let mut broker = Command::new(env!("CARGO_BIN_EXE_pulsix"));
     let mut broker = broker.args(["broker", "--port", "0"]).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let url = BufReader::new(broker.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    (broker, url)
+}
 
+fn heap_bytes() -> usize {
+    let stats = ALLOCATOR.stats();
+    stats.bytes_allocated - stats.bytes_deallocated
+}
+
+async fn messages_allocate_nothing_and_clients_leave_nothing_behind(url: &str) {
     let idle = Usage::now();
-    let (per_send, per_delivery) = allocations_per_message(&url).await;
+    let (per_send, per_delivery) = allocations_per_message(url).await;
     println!("{per_send} allocations for each send, and {per_delivery} for each delivery and its ack");
     assert!(per_send < 0.03 && per_delivery < 0.03, "{per_send}, {per_delivery}");
 
-    let after_few = churn(&url, 20, idle).await;
-    let after_many = churn(&url, 1000, idle).await;
+    let after_few = churn(url, 20, idle).await;
+    let after_many = churn(url, 1000, idle).await;
     assert!(after_many < after_few + 50_000, "the heap grew from {after_few} to {after_many} bytes");
 }
 
@@ -73,5 +116,56 @@ async fn churn(url: &str, clients: usize, idle: Usage) -> usize {
     }
     let is_idle = async || Usage::now().threads <= idle.threads && Usage::now().sockets <= idle.sockets;
     eventually("the clients' threads and sockets are gone", is_idle).await;
-    ALLOCATOR.stats().bytes_allocated - ALLOCATOR.stats().bytes_deallocated
+    heap_bytes()
+}
+
+/// Nine of ten fetches are cancelled. A task that is left behind would show in the heap too.
+async fn fetches_leave_nothing_behind(url: &str, topic: &str) {
+    let client = Client::connect(url).await.unwrap();
+    let (consumer, producer) = (client.consumer(topic, "s").pull(), client.producer(topic));
+    let (consumer, producer) = (consumer.subscribe().await.unwrap(), producer.create().await.unwrap());
+    let heap_after = async |fetches: usize| {
+        for _ in 0..fetches / 10 {
+            for _ in 0..9 {
+                assert!(consumer.fetch(1, PATIENCE).now_or_never().is_none());
+            }
+            producer.enqueue("x").await.unwrap();
+            consumer.fetch(1, PATIENCE).await.unwrap()[0].ack_confirmed().await.unwrap();
+        }
+        heap_bytes()
+    };
+    let (after_few, after_many) = (heap_after(1000).await, heap_after(20_000).await);
+    println!("20,000 fetches took the heap from {after_few} to {after_many} bytes");
+    // A read buffer may be in the middle of being replaced.
+    assert!(after_many < after_few + 150_000);
+    client.close().await.unwrap();
+}
+
+/// A consumer, a fetch and a send all wait for ten heartbeats. A loop that spins would use all that time.
+async fn a_silent_server_keeps_no_processor_busy(url: &str, topic: &str, silence: impl Fn(bool)) {
+    let client = Client::connect(url).await.unwrap();
+    let missed = Arc::new(AtomicU32::new(0));
+    let consumer = client.consumer(topic, "push").idle_heartbeat(Duration::from_millis(200)).on_error({
+        let missed = missed.clone();
+        move |error| _ = missed.fetch_add((error.kind() == ErrorKind::MissedHeartbeat).into(), SeqCst)
+    });
+    let consumer = consumer.subscribe().await.unwrap();
+    let pull = client.consumer(topic, "pull").pull().subscribe().await.unwrap();
+    let producer = client.producer(topic).create().await.unwrap();
+
+    silence(true);
+    let watch = async {
+        let (started, enough) = (ProcessTime::now(), missed.load(SeqCst) + 10);
+        eventually("ten heartbeats are missed", async || missed.load(SeqCst) >= enough).await;
+        let used = started.elapsed();
+        silence(false);
+        used
+    };
+    let (used, sent, received, fetched) =
+        tokio::join!(watch, producer.send("x"), soon(consumer.recv()), pull.fetch(1, PATIENCE));
+    println!("ten missed heartbeats took {used:?} of processor time");
+    assert!(used < Duration::from_millis(400));
+    sent.unwrap();
+    assert_eq!([received.unwrap().payload(), fetched.unwrap()[0].payload()], [b"x"; 2]);
+    client.close().await.unwrap();
 }
