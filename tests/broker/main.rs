@@ -5,5 +5,5 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod extremes;
 mod official;
-mod stalled;

@@ -24,6 +24,22 @@ async fn wrong_usage_exits_with_2_and_names_the_flag() {
 }
 
 #[tokio::test]
+async fn the_largest_values_of_the_flags_work() {
+    let broker = Broker::start().await.unwrap();
+    let (url, most, never) = (broker.url(), usize::MAX, format!("{}s", u64::MAX));
+    let run = async |arguments: String| {
+        let arguments = format!("{arguments} --keep-alive {never} --operation-timeout {never}");
+        pulsix(&arguments.split(' ').collect::<Vec<_>>(), "paid\n").await.exited(0).stdout
+    };
+    let timeouts = format!("--send-timeout {never} --close-timeout {never} --batch-delay {never}");
+    run(format!("produce {url} t --memory-limit {most} {timeouts}")).await;
+    for style in [format!("-s push --heartbeat {never}"), format!("-s pull --fetch {most} --max-wait {never}")] {
+        let flags = format!("--from earliest --count 1 --idle-exit {never} --refresh {never}");
+        assert_eq!(run(format!("consume {url} t {style} {flags}")).await, "paid\n");
+    }
+}
+
+#[tokio::test]
 async fn every_command_has_help_with_examples() {
     let overview = pulsix(&["--help"], "").await.exited(0).stdout;
     let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());

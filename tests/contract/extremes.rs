@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use pulsix::{Client, DeadLetters, ErrorKind, Message, MessageId, Position, SubscriptionType};
+use pulsix::{BackendKind, Batching, Client, DeadLetters, ErrorKind, Message, MessageId, Position, SubscriptionType};
 
 use crate::Server;
 use crate::support::consuming::{consume, number, store_numbers};
@@ -15,6 +15,7 @@ contract_tests! {
         the_furthest_positions_harm_nothing,
         settings_out_of_range_are_refused_by_name,
         the_smallest_durations_fail_in_good_order,
+        a_message_with_nothing_in_it_arrives_as_it_left,
     ],
     pulsar: [the_furthest_times_are_stored],
 }
@@ -39,7 +40,7 @@ async fn the_largest_settings_carry_messages(server: Server) {
         let builder = builder.idle_heartbeat(NEVER).refresh_interval(NEVER).close_timeout(NEVER).ack_group_time(NEVER);
         let builder = builder.ack_timeout(NEVER).nack_delay(NEVER).dead_letters(DeadLetters::after(u32::MAX));
         let builder = match client.backend() {
-            pulsix::BackendKind::Pulsar => {
+            BackendKind::Pulsar => {
                 builder.pulsar(|o| o.max_message_size(i32::MAX as usize).chunk_timeout(NEVER).priority(u16::MAX))
             }
             _ => builder.jetstream(|o| o.max_ack_pending(u32::MAX).inactive_threshold(NEVER)),
@@ -149,6 +150,19 @@ async fn the_smallest_durations_fail_in_good_order(server: Server) {
         assert!(result.as_ref().err().is_none_or(pulsix::Error::is_retryable), "{result:?}");
     }
     soon(client.producer(&topic).create().await.unwrap().send("x")).await.unwrap();
+}
+
+async fn a_message_with_nothing_in_it_arrives_as_it_left(server: Server) {
+    let (client, topic) = (server.client().await, server.topic().await);
+    let consumer = client.consumer(&topic, "s").subscribe().await.unwrap();
+    for batching in [Batching::Mixed, Batching::Off] {
+        let producer = client.producer(&topic).batching(batching).create().await.unwrap();
+        for message in [Message::without_value(), Message::without_value().binary_key([255]), Message::new("")] {
+            producer.send(message.clone()).await.unwrap();
+            let delivery = soon(consumer.recv()).await.unwrap();
+            assert_eq!((delivery.is_tombstone(), delivery.key()), (message.value().is_none(), message.get_key()));
+        }
+    }
 }
 
 async fn the_furthest_times_are_stored(server: Server) {

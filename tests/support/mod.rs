@@ -27,7 +27,7 @@ pub use proxy::{Direction, Proxy};
 pub use pulsar_admin::PulsarAdmin;
 pub use shared::{nats_old_url, nats_url, pulsar_admin, pulsar_url, unique};
 pub use usage::Usage;
-pub use wait::{PATIENCE, eventually, eventually_some, soon, within};
+pub use wait::{PATIENCE, eventually, eventually_some, ms, soon, within};
 
 /// The path of a file in this repository.
 pub fn repository_path(relative: &str) -> std::path::PathBuf {

@@ -92,10 +92,6 @@ impl Proxy {
     pub fn intercept(&self, hook: impl FnMut(Direction, &mut Vec<u8>) + Send + 'static) {
         *self.shared.hook.lock() = Some(Box::new(hook));
     }
-
-    pub fn stop_intercepting(&self) {
-        *self.shared.hook.lock() = None;
-    }
 }
 
 impl Drop for Proxy {

@@ -6,6 +6,10 @@ use std::time::{Duration, Instant};
 /// How long a test waits for something that should take a moment.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+pub fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
 /// Awaits `future`, and panics at the caller's line if it takes longer than `limit`.
 #[track_caller]
 pub fn within<F: IntoFuture>(limit: Duration, future: F) -> impl Future<Output = F::Output> {

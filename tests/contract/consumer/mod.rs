@@ -7,13 +7,12 @@ mod push;
 mod retries;
 mod subscriptions;
 
-use std::time::Duration;
-
 use pulsix::consumer::ConsumerBuilder;
 use pulsix::{Client, Position};
 
 use crate::Server;
 use crate::support::consuming::store_numbers;
+use crate::support::ms;
 
 /// A client, and a topic that holds the numbers below `count`.
 async fn filled(server: &Server, count: u32) -> (Client, String) {
@@ -26,10 +25,6 @@ async fn filled(server: &Server, count: u32) -> (Client, String) {
 
 fn from_start(client: &Client, topic: &str) -> ConsumerBuilder {
     client.consumer(topic, "s").start_at(Position::Earliest)
-}
-
-fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
 }
 
 fn range(numbers: std::ops::Range<u32>) -> Vec<u32> {

@@ -8,13 +8,12 @@ mod odd_entries;
 mod reconnects;
 
 use std::ops::Range;
-use std::time::Duration;
 
 use pulsix::consumer::ConsumerBuilder;
 use pulsix::testing::{Broker, CommandKind, Entry};
 use pulsix::{Client, ClientBuilder, Position};
 
-use crate::support::eventually;
+use crate::support::{eventually, ms};
 
 const TOPIC: &str = "jobs";
 
@@ -63,10 +62,6 @@ impl Rig {
     async fn all_acked(&self) {
         eventually("everything is acked", async || self.unacked_entries() == 0).await;
     }
-}
-
-fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
 }
 
 fn range(numbers: Range<u32>) -> Vec<u32> {

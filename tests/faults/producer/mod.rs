@@ -19,7 +19,7 @@ use pulsix::producer::{ProducerBuilder, Stored};
 use pulsix::testing::{Broker, BrokerBuilder, CommandKind, ReceivedCommand};
 use pulsix::{Batching, Client, ClientBuilder, Outcome, Producer, Receipt, SendError};
 
-use crate::support::{PATIENCE, eventually, soon};
+use crate::support::{PATIENCE, eventually, ms, soon};
 
 const TOPIC: &str = "orders";
 
@@ -28,10 +28,6 @@ const NEVER: Duration = Duration::from_secs(3600);
 
 /// A deadline that is meant to pass.
 const SHORT: Duration = Duration::from_millis(300);
-
-fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
 
 /// A broker and a client of it.
 struct Setup {

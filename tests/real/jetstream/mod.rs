@@ -32,14 +32,13 @@ mod three_nodes;
 mod wiretap;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use pulsix::{Client, Consumer, Error, ErrorKind, Message, Producer, Receipt};
 use serde_json::{Value, json};
 
-use crate::support::{self, NatsAdmin, NatsVersion, PrivateNats, soon, unique};
+use crate::support::{self, NatsAdmin, NatsVersion, PrivateNats, ms, soon, unique};
 
 /// A server, and fresh streams there.
 #[derive(Clone)]
@@ -138,10 +137,6 @@ pub async fn receive(consumer: &Consumer, count: usize) -> Vec<u32> {
         delivery.ack().await.unwrap();
     }
     numbers
-}
-
-pub fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
 }
 
 pub fn number(payload: &[u8]) -> u32 {
