@@ -59,6 +59,7 @@ mod context;
 mod error;
 #[cfg(feature = "__fuzz")]
 #[doc(hidden)]
+#[allow(clippy::exhaustive_structs, reason = "not public API")]
 pub mod fuzz;
 #[cfg(all(doctest, feature = "testing"))]
 mod manual;

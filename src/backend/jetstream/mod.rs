@@ -10,6 +10,7 @@ mod broadcast;
 mod connection;
 mod consumer;
 #[cfg(feature = "__fuzz")]
+#[allow(clippy::panic, reason = "a broken property is reported by a panic")]
 pub(crate) mod fuzz;
 mod layout;
 mod names;

@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use super::{connect, subscribe, text};
-use crate::support::{PATIENCE, build_example, eventually, pulsar_admin, pulsar_url, soon, within};
+use crate::support::{build_example, eventually, pulsar_admin, pulsar_url, soon};
 
 const SEED: u64 = 9;
 const KILLS: usize = 20;
