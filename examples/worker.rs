@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use pulsix::{BoxError, Client, DeadLetters, Delivery, Position, SubscriptionType};
+use pulsix::{BackendKind, BoxError, Client, DeadLetters, Delivery, Position, SubscriptionType};
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
@@ -26,7 +26,7 @@ async fn main() -> Result<(), BoxError> {
         .nack_backoff(Duration::from_millis(500), Duration::from_secs(60))
         .dead_letters(DeadLetters::after(2))
         .on_error(|error| eprintln!("warning: {error}"));
-    if url.starts_with("pulsar") {
+    if client.backend() == BackendKind::Pulsar {
         // Keeps a job's count of attempts across restarts. JetStream does that by itself.
         consumer = consumer.pulsar(|options| options.retry_topic(true));
     }
