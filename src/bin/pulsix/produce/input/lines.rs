@@ -6,6 +6,8 @@ use bytes::{Buf, Bytes};
 /// How far to look for the end of a refused line, so that the lines after it are not lost but an endless one ends.
 const LONGEST_SKIP: usize = 256 << 20;
 
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 #[derive(Debug)]
 pub struct Line {
     pub number: u64,
@@ -68,6 +70,10 @@ impl Splitter {
         }
         if text.len() > self.longest {
             return Some(self.too_long(number));
+        }
+        // Files that were joined have byte order marks in the middle.
+        while text.starts_with(BYTE_ORDER_MARK) {
+            text.advance(BYTE_ORDER_MARK.len());
         }
         (!text.trim_ascii_start().is_empty()).then_some(Line { number, text: Ok(text) })
     }

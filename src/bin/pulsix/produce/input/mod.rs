@@ -112,9 +112,12 @@ impl Parser {
         let (text, decoded) = self.decoder.push(chunk, is_last);
         self.splitter.push(text, is_last && decoded.is_ok());
         while let Some(Line { number, text }) = self.splitter.next_line()? {
-            // Going on would send the array's last element alone, as the only one with no comma after it.
-            if self.format.json && !self.has_entries && text.as_deref().is_ok_and(record::opens_an_array) {
-                bail!("line {number}: {}", record::ARRAY_ADVICE);
+            // Going on would send any inner object that has a line to itself, such as an array's last element.
+            if self.format.json
+                && !self.has_entries
+                && let Some(advice) = text.as_deref().ok().and_then(record::advice_if_continued)
+            {
+                bail!("line {number}: {advice}");
             }
             self.has_entries = true;
             let message =

@@ -14,7 +14,8 @@ use serde_json::value::RawValue;
 use crate::connection::SetIfGiven;
 use crate::units;
 
-pub const ARRAY_ADVICE: &str = "this is a JSON array, but --json takes one object a line: convert it with jq -c '.[]'";
+const ARRAY_ADVICE: &str = "this is a JSON array, but --json takes one object a line: convert it with jq -c '.[]'";
+const OBJECT_ADVICE: &str = "the JSON object does not end on this line; jq -c puts each on one";
 const FIELDS: &str = "value, value_base64, key, ordering_key, properties, event_time and deliver_after";
 
 /// Raw values keep a number's digits, and let each field's error name the field.
@@ -47,19 +48,20 @@ fn even_if_null<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Option<&'a R
     Deserialize::deserialize(deserializer).map(Some)
 }
 
-/// Whether `line` is the first of several that hold an array of records.
-pub fn opens_an_array(line: &[u8]) -> bool {
-    let Some(inside) = line.trim_ascii().strip_prefix(b"[") else { return false };
-    matches!(inside.trim_ascii_start(), [] | [b'{', ..])
-        && serde_json::from_slice::<IgnoredAny>(line).is_err_and(|error| error.is_eof())
+/// What to do, if `line` is the first of several that hold one record or an array of them.
+pub fn advice_if_continued(line: &[u8]) -> Option<&'static str> {
+    let advice = match line.trim_ascii() {
+        [b'[', inside @ ..] if matches!(inside.trim_ascii_start(), [] | [b'{', ..]) => ARRAY_ADVICE,
+        [b'{'] | [b'{', .., b'{' | b'[' | b',' | b':'] => OBJECT_ADVICE,
+        _ => return None,
+    };
+    serde_json::from_slice::<IgnoredAny>(line).is_err_and(|error| error.is_eof()).then_some(advice)
 }
 
 /// The message that `line` describes, or what is wrong with it.
 pub fn parse(line: &[u8]) -> Result<Message, String> {
     let line = str::from_utf8(line)
         .map_err(|error| format!("column {} is not UTF-8: save the input as UTF-8", error.valid_up_to() + 1))?;
-    // Files that were joined have a byte order mark in the middle.
-    let line = line.trim_start_matches('\u{feff}');
     let record: Record = match line.trim_start().as_bytes() {
         [b'{', ..] => serde_json::from_str(line).map_err(|error| explain(&error))?,
         [b'[', ..] => return Err(ARRAY_ADVICE.into()),
@@ -88,7 +90,7 @@ fn explain(error: &serde_json::Error) -> String {
     let what = message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what);
     match what.split_once(", expected one of") {
         Some((unknown, _)) => format!("{unknown}: the fields are {FIELDS}"),
-        None if error.is_eof() => "the JSON object does not end on this line; jq -c puts each on one".into(),
+        None if error.is_eof() => OBJECT_ADVICE.into(),
         None => format!("not valid JSON at column {}: {what}", error.column()),
     }
 }

@@ -58,6 +58,7 @@ fn marks_line_ends_and_encodings_do_not_change_the_messages() {
         " žluť \n注文 😀".into(),
         " žluť \r\n注文 😀\r\n\r\n \t\n".into(),
         "\u{feff} žluť \n注文 😀\n".into(),
+        "\u{feff} žluť \n\u{feff}注文 😀\n\u{feff}\r\n".into(),
         utf16("\u{feff} žluť \r\n注文 😀\r\n", u16::to_le_bytes),
         utf16("\u{feff} žluť \n注文 😀", u16::to_be_bytes),
     ] {
@@ -147,12 +148,27 @@ fn invalid_record_says_what_is_wrong() {
         (r#"{"value":"a","event_time":"2024-05-01 12:00"}"#, "`event_time`: "),
         (r#"{"value":"a","deliver_after":5}"#, "`deliver_after`: "),
         (r#"{"value":"a"},"#, "column 14"),
-        ("{", "does not end on this line"),
+        (r#"{"value":"a""#, "does not end on this line"),
         ("paid", "expected a JSON object"),
         (r#"[{"value":"a"}]"#, "JSON array"),
     ] {
         let error = record(line).unwrap_err();
         assert!(error.contains(cause) && !error.contains("line 1"), "{line}: {error}");
+    }
+}
+
+#[test]
+fn joined_files_of_records_lose_their_marks() {
+    let expected = vec![(1, Ok(Message::new("1"))), (2, Ok(Message::new("1")))];
+    assert_eq!(parse("\u{feff}{\"value\":1}\n".repeat(2), JSON), (expected, None));
+}
+
+#[test]
+fn object_over_several_lines_sends_nothing() {
+    for input in ["{\n\"value\":\n{\"value\":1}\n}\n", "{\"key\":1,\"value\":[\n{\"value\":1}\n]}"] {
+        let (lines, error) = parse(input, JSON);
+        assert_eq!(lines, []);
+        assert!(error.unwrap().contains("jq -c"));
     }
 }
 
