@@ -45,8 +45,8 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Produce(produce::Args),
-    Hosts(hosts::Args),
     Consume(consume::Args),
+    Hosts(hosts::Args),
     Broker(broker::Args),
     Bench(bench::Args),
     Perf(perf::Args),
