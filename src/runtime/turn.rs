@@ -10,14 +10,21 @@ pub(crate) struct Turn {
 
 impl Turn {
     const ITEMS: usize = 64;
+    /// How many trifles make an item.
+    const TRIFLES: usize = 8;
 
     pub fn start() -> Self {
-        Self { left: Self::ITEMS }
+        Self { left: Self::ITEMS * Self::TRIFLES }
     }
 
     /// Counts work that costs as much as `items` ordinary items.
     pub fn spend(&mut self, items: usize) {
-        self.left = self.left.saturating_sub(items);
+        self.left = self.left.saturating_sub(items.saturating_mul(Self::TRIFLES));
+    }
+
+    /// Counts work of well under a microsecond, which is not worth as many trips through the thread's event loop.
+    pub fn spend_trifle(&mut self) {
+        self.left = self.left.saturating_sub(1);
     }
 
     /// Whether the actor must return now. If so, it is woken again after the thread has polled its sockets and timers.

@@ -20,7 +20,7 @@ use super::mailbox::{Command, Mailbox, Reply};
 use super::parcel::Place;
 use super::state::{Letter, State};
 use crate::backend::LinkError;
-use crate::backend::consumer::{Link, Opened, Source, Start};
+use crate::backend::consumer::{Event, Link, Opened, Source, Start};
 use crate::message::TransactionId;
 use crate::runtime::Turn;
 use crate::time::Backoff;
@@ -98,6 +98,7 @@ pub(super) struct Partition {
 
 impl Partition {
     const FORWARDS_AT_ONCE: usize = 1000;
+    const SMALL_ENTRY: usize = 1024;
 
     pub fn new(parts: Parts, now: Instant) -> Self {
         let Parts { mailbox, source, forwarder, start, backoff, ready, done } = parts;
@@ -185,8 +186,11 @@ impl Partition {
             && let Poll::Ready(event) = link.poll_event(cx)
         {
             had_events = true;
+            match &event {
+                Event::Delivered(entry) if entry.payloads.len() < Self::SMALL_ENTRY => turn.spend_trifle(),
+                _ => turn.spend(1),
+            }
             result = self.state.on_event(event, link, now);
-            turn.spend(1);
             if turn.is_over(cx) {
                 break;
             }

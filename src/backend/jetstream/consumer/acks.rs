@@ -1,9 +1,10 @@
 //! Acks and nacks on their way to the server, and what a member of a shared subscription still owes it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::delivery::Stamp;
+use super::owed::Owed;
 use super::target::{Target, nanos};
 use crate::backend::consumer::{Ack, Event, Ticket};
 use crate::backend::jetstream::wire::Message;
@@ -14,7 +15,6 @@ use crate::{Error, ErrorKind};
 const PATIENCE: Duration = Duration::from_secs(3);
 /// After a refusal, so that sending again is no busy loop.
 const PAUSE: Duration = Duration::from_millis(200);
-const MOST_OWED: usize = 1 << 17;
 
 #[derive(Default)]
 pub struct Acks {
@@ -22,8 +22,7 @@ pub struct Acks {
     unanswered: VecDeque<(u64, Instant)>,
     /// The server does not answer the ack of a delivery from before a seek.
     was_ignored: bool,
-    /// The consumer sequences of unsettled deliveries, by stream sequence.
-    owed: HashMap<u64, u64>,
+    owed: Owed,
 }
 
 /// Adds one publish to a ticket's ack subject.
@@ -40,11 +39,7 @@ impl Acks {
     /// Remembers a delivery, to hand it back should the link close before it is settled.
     #[inline]
     pub fn owe(&mut self, stamp: Stamp) {
-        if self.owed.len() >= MOST_OWED {
-            // Such old ones have passed their deadline, and gone to other members.
-            self.owed.retain(|_, sequence| stamp.consumer_sequence.abs_diff(*sequence) < MOST_OWED as u64 / 2);
-        }
-        self.owed.insert(stamp.stream_sequence, stamp.consumer_sequence);
+        self.owed.add(stamp.stream_sequence, stamp.consumer_sequence);
     }
 
     /// The server handles acks in order, so only the last asks for an answer, at `reply`.
@@ -52,7 +47,7 @@ impl Acks {
         for (index, ack) in acks.iter().enumerate() {
             let asks = index + 1 == acks.len() && !self.was_ignored;
             signal(out, &ack.ticket, if asks { reply } else { "" }, if ack.terminated { b"+TERM" } else { b"" });
-            self.settle(&ack.ticket);
+            self.owed.settle(ack.ticket.id.entry);
         }
         if self.was_ignored {
             target.with_barrier(|barrier| Publish { reply, ..barrier }.render(out));
@@ -67,7 +62,7 @@ impl Acks {
         let body = if delay.is_zero() { "-NAK".to_owned() } else { format!(r#"-NAK {{"delay":{}}}"#, nanos(delay)) };
         for ticket in tickets {
             signal(out, ticket, "", body.as_bytes());
-            self.settle(ticket);
+            self.owed.settle(ticket.id.entry);
         }
     }
 
@@ -77,17 +72,8 @@ impl Acks {
 
     /// Nacks all that is owed, oldest first.
     pub fn hand_back(&mut self, out: &mut Vec<u8>, target: &Target) {
-        let mut owed: Vec<_> = self.owed.drain().collect();
-        owed.sort_unstable();
-        for (stream_sequence, consumer_sequence) in owed {
+        for (stream_sequence, consumer_sequence) in self.owed.drain() {
             Publish::new(&target.ack_subject(stream_sequence, consumer_sequence), b"-NAK").render(out);
-        }
-    }
-
-    #[inline]
-    fn settle(&mut self, ticket: &Ticket) {
-        if !self.owed.is_empty() {
-            self.owed.remove(&ticket.id.entry);
         }
     }
 

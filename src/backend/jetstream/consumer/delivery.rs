@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::MessageId;
 use crate::backend::consumer::{Entry, Ticket};
-use crate::backend::jetstream::wire::{Message, decimal, headers};
+use crate::backend::jetstream::wire::{Message, decimal, headers, leading_decimal};
 
 /// What a delivery's reply subject says of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,9 +23,13 @@ impl Stamp {
     pub fn of(reply: &[u8]) -> Option<Self> {
         let rest = reply.strip_prefix(b"$JS.ACK.")?;
         // The long form has a domain and an account before the stream and the consumer.
-        let names = if rest.iter().filter(|&&byte| byte == b'.').count() >= 8 { 4 } else { 2 };
-        let mut numbers = rest.split(|&byte| byte == b'.').skip(names).map(decimal);
-        let mut next = || numbers.next().flatten();
+        let names = if memchr::memchr_iter(b'.', rest).count() >= 8 { 4 } else { 2 };
+        let mut numbers = &rest[memchr::memchr_iter(b'.', rest).nth(names - 1)?..];
+        let mut next = || {
+            let (number, after) = leading_decimal(numbers.get(1..)?)?;
+            numbers = after;
+            matches!(after, [] | [b'.', ..]).then_some(number)
+        };
         Some(Self {
             deliveries: next()?,
             stream_sequence: next()?,

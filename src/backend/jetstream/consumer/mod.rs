@@ -13,6 +13,7 @@ mod durable;
 mod lease;
 mod link;
 mod moving;
+mod owed;
 mod partition;
 mod pulls;
 mod pulse;

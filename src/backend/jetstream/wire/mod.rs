@@ -4,4 +4,4 @@ pub(super) mod headers;
 mod parse;
 pub(super) mod render;
 
-pub(super) use self::parse::{Message, Op, Parser, Status, decimal};
+pub(super) use self::parse::{Message, Op, Parser, Status, decimal, leading_decimal};

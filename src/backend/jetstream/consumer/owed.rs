@@ -1,0 +1,90 @@
+//! The deliveries that a member of a shared subscription has not settled, to hand back should its link close.
+
+use std::collections::VecDeque;
+
+const MOST_OWED: usize = 1 << 17;
+
+/// Most deliveries come and go in order, for which a sorted queue costs far less than a map.
+#[derive(Default)]
+pub struct Owed {
+    /// Stream sequences in rising order, each with its consumer sequence until it is settled. The first is not.
+    lines: VecDeque<(u64, Option<u64>)>,
+}
+
+impl Owed {
+    #[inline]
+    pub fn add(&mut self, stream_sequence: u64, consumer_sequence: u64) {
+        if self.lines.len() >= MOST_OWED {
+            // Such old ones have passed their deadline, and gone to other members.
+            let is_recent = |known: u64| consumer_sequence.abs_diff(known) < MOST_OWED as u64 / 2;
+            self.lines.retain(|(_, known)| known.is_some_and(is_recent));
+        }
+        let line = (stream_sequence, Some(consumer_sequence));
+        if self.lines.back().is_none_or(|&(last, _)| last < stream_sequence) {
+            return self.lines.push_back(line);
+        }
+        match self.find(stream_sequence) {
+            Ok(index) => self.lines[index] = line,
+            Err(index) => self.lines.insert(index, line),
+        }
+    }
+
+    #[inline]
+    pub fn settle(&mut self, stream_sequence: u64) {
+        if let Ok(index) = self.find(stream_sequence) {
+            self.lines[index].1 = None;
+            while self.lines.pop_front_if(|(_, known)| known.is_none()).is_some() {}
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    /// Takes out the stream and consumer sequence of each, oldest first.
+    pub fn drain(&mut self) -> impl Iterator<Item = (u64, u64)> {
+        self.lines.drain(..).filter_map(|(stream_sequence, known)| Some((stream_sequence, known?)))
+    }
+
+    #[inline]
+    fn find(&self, stream_sequence: u64) -> Result<usize, usize> {
+        match self.lines.front() {
+            Some(&(first, _)) if first == stream_sequence => Ok(0),
+            _ => self.lines.binary_search_by_key(&stream_sequence, |&(known, _)| known),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn it_holds_what_a_map_would_in_any_order() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let (mut owed, mut model) = (Owed::default(), BTreeMap::new());
+            for consumer_sequence in 0..random.u64(..60) {
+                let stream_sequence = random.u64(..12);
+                if random.bool() {
+                    owed.add(stream_sequence, consumer_sequence);
+                    model.insert(stream_sequence, consumer_sequence);
+                } else {
+                    owed.settle(stream_sequence);
+                    model.remove(&stream_sequence);
+                }
+                assert_eq!(owed.is_empty(), model.is_empty());
+            }
+            assert!(owed.drain().eq(model));
+        }
+    }
+
+    #[test]
+    fn deliveries_that_are_never_settled_do_not_pile_up() {
+        let mut owed = Owed::default();
+        (0..3 * MOST_OWED as u64).for_each(|sequence| owed.add(sequence, sequence));
+        assert!((MOST_OWED / 2..=MOST_OWED).contains(&owed.drain().count()));
+    }
+}
