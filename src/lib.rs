@@ -100,5 +100,6 @@ pub use crate::transaction::Transaction;
 #[cfg(feature = "__bench")]
 #[doc(hidden)]
 pub mod __bench {
+    pub use crate::backend::pulsar::wire::rig::{decode_batch, encode_batch};
     pub use crate::producer::rig::{Command, MailboxRig};
 }

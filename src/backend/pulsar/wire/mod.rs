@@ -18,6 +18,8 @@ pub(crate) mod frame;
 #[cfg(feature = "__fuzz")]
 pub(crate) mod fuzz;
 pub(crate) mod proto;
+#[cfg(feature = "__bench")]
+pub(crate) mod rig;
 mod scan;
 #[cfg(test)]
 mod tests;
