@@ -4,6 +4,7 @@
 //! and a payload is freed on the thread that made it.
 
 use std::collections::{HashMap, VecDeque};
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -161,6 +162,7 @@ impl SendLane {
         let receipt = promise.add(room, message.envelope.tag);
         if promise.count() % REFUND_EVERY == 0 {
             promise.charge.shrink_quietly_to(body.capacity() + promise.tag_bytes() + BATCH_OVERHEAD);
+            warm_up(body, (body.len() - before) * REFUND_EVERY as usize);
         }
         self.accepted += 1;
         self.open.messages += 1;
@@ -282,8 +284,9 @@ impl SendLane {
             return 0;
         }
         let mut batch = self.form(Vec::new());
-        let is_hinted = self.settings.batching == Batching::Mixed && batch.promise.charge.try_grow(self.size_hint);
-        batch.body.reserve_exact(if is_hinted { self.size_hint + bytes } else { bytes });
+        let hint = size_class(self.size_hint.max(bytes));
+        let is_hinted = self.settings.batching == Batching::Mixed && batch.promise.charge.try_grow(hint - bytes);
+        batch.body.reserve_exact(if is_hinted { hint } else { bytes });
         self.open.batches.push(batch);
         next
     }
@@ -328,7 +331,10 @@ impl Sealed {
             destination.finish(&mut body);
         }
         let overhead = promise.tag_bytes() + BATCH_OVERHEAD;
-        if body.capacity() > 2 * body.len() + BATCH_OVERHEAD || body.capacity() + overhead > promise.charge.bytes() {
+        if body.capacity() > 2 * body.len() + BATCH_OVERHEAD {
+            body.shrink_to(size_class(body.len()));
+        }
+        if body.capacity() + overhead > promise.charge.bytes() {
             body.shrink_to_fit();
         }
         let charge = promise.charge.split_off(body.capacity());
@@ -336,4 +342,17 @@ impl Sealed {
         let batch = Arc::new(Batch::new(BatchInfo { publish_time, ..info }, body, charge));
         Finished { promise, batch, accepted_at }
     }
+}
+
+/// An allocator keeps pages for each size that it has seen, so bodies come in few sizes.
+fn size_class(bytes: usize) -> usize {
+    bytes.checked_next_power_of_two().unwrap_or(bytes)
+}
+
+/// Brings the next `bytes` of a body into this core's cache at one go. The socket's thread has read that memory last,
+/// and each send would otherwise wait for its own part, since atomic operations lie between them.
+fn warm_up(body: &mut Vec<u8>, bytes: usize) {
+    let spare = body.spare_capacity_mut();
+    let bytes = bytes.min(spare.len()).min(16 << 10);
+    spare[..bytes].fill(MaybeUninit::new(0));
 }
