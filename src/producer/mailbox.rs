@@ -49,8 +49,10 @@ struct Lanes {
     flushes: VecDeque<Flush>,
     sends: SendLane,
 
-    /// The batch timer will tick, so a batch that opens need not ask for that.
-    tick_is_coming: bool,
+    /// When the batch timer will tick. That is no later than any batch is due, so one that opens need not ask for it.
+    tick: Option<Instant>,
+    /// The actor has just taken a batch, so another is likely to open.
+    expects_batch: bool,
     /// Nothing is in flight, so a batch that opens should leave at once.
     link_is_idle: bool,
     /// The actor, while it has nothing to do.
@@ -67,7 +69,7 @@ pub(super) enum Letter {
     Close(Close),
     Flush(Flush),
     Send(Sealed),
-    /// A batch is open, and needs a tick at that time.
+    /// A tick is wanted at that time, in place of any that is coming.
     Arm(Instant),
 }
 
@@ -108,7 +110,8 @@ impl Mailbox {
             close: None,
             flushes: VecDeque::new(),
             sends: SendLane::new(settings, destination.clone(), semaphore.clone(), ledger.clone(), observer),
-            tick_is_coming: false,
+            tick: None,
+            expects_batch: false,
             link_is_idle: false,
             actor: None,
             refusal: None,
@@ -150,7 +153,7 @@ impl Mailbox {
     /// Lane 3: the batch timer's answer to [`Letter::Arm`].
     pub fn tick(&self, now: Instant) {
         let mut lanes = self.lanes.lock();
-        lanes.tick_is_coming = false;
+        lanes.tick = None;
         if let Some(due) = self.batch_due(&lanes) {
             if due <= now {
                 lanes.sends.seal();
@@ -183,7 +186,7 @@ impl Mailbox {
             Some(body) => lanes.sends.push_alone(room, message, body, now()),
             None => lanes.sends.append(room, message, (measure.bytes, byte_limit), now),
         };
-        if lanes.sends.has_sealed() || lanes.link_is_idle || !lanes.tick_is_coming {
+        if lanes.sends.has_sealed() || lanes.link_is_idle || lanes.tick.is_none() {
             self.wake_actor(lanes);
         }
         receipt
@@ -207,22 +210,32 @@ impl Mailbox {
             .or_else(|| lanes.close.take().map(Letter::Close))
             .or_else(|| lanes.flushes.pop_front().map(Letter::Flush))
             .or_else(|| lanes.sends.pop().map(Letter::Send))
-            .or_else(|| self.attend_to_open_batch(&mut lanes, now));
-        if letter.is_none() {
-            lanes.actor.get_or_insert_with(|| actor.clone());
+            .or_else(|| self.take_open_batch(&mut lanes, now).map(Letter::Send))
+            .or_else(|| self.next_tick(&mut lanes, now).map(Letter::Arm));
+        match &letter {
+            Some(Letter::Send(_)) => lanes.expects_batch = self.settings.batches_wait(),
+            Some(_) => {}
+            None => _ = lanes.actor.get_or_insert_with(|| actor.clone()),
         }
         letter
     }
 
-    fn attend_to_open_batch(&self, lanes: &mut Lanes, now: Instant) -> Option<Letter> {
+    fn take_open_batch(&self, lanes: &mut Lanes, now: Instant) -> Option<Sealed> {
         let due = self.batch_due(lanes)?;
-        if lanes.link_is_idle || self.settings.batch_delay.is_zero() || (due <= now && !lanes.tick_is_coming) {
+        if lanes.link_is_idle || self.settings.batch_delay.is_zero() || (due <= now && lanes.tick.is_none()) {
             lanes.sends.seal();
             self.batches_sealed.store(lanes.sends.next_serial(), Relaxed);
-            lanes.sends.pop().map(Letter::Send)
-        } else {
-            (!std::mem::replace(&mut lanes.tick_is_coming, true)).then_some(Letter::Arm(due))
         }
+        lanes.sends.pop()
+    }
+
+    /// While batches keep coming, the tick is pushed ahead of them. Then a batch that opens wakes nobody, and the timer
+    /// rings only for one that does not fill. Each wake-up costs as much as a hundred sends.
+    fn next_tick(&self, lanes: &mut Lanes, now: Instant) -> Option<Instant> {
+        let linger = self.settings.linger();
+        let is_expected = std::mem::take(&mut lanes.expects_batch) && !lanes.link_is_idle;
+        let wanted = self.batch_due(lanes).or(is_expected.then(|| now + linger))?;
+        lanes.tick.is_none_or(|tick| tick + linger / 2 < wanted).then(|| *lanes.tick.insert(wanted))
     }
 
     /// The first link has opened, so sends may come.
