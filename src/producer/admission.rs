@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::encoder::Encoder;
 use super::mailbox::Mailbox;
 use super::outcome::SendError;
 use super::partitions::Partitions;
@@ -12,7 +13,6 @@ use super::semaphore::{NoRoom, Room};
 use super::send_lane::BATCH_OVERHEAD;
 use crate::backend::producer::{Measure, Outgoing};
 use crate::message::{Envelope, Extras};
-use crate::schema::Schema;
 use crate::telemetry::Stopwatch;
 use crate::{Error, ErrorKind, Message, Result};
 
@@ -32,12 +32,12 @@ impl<'a> Prepared<'a> {
     #[inline]
     pub fn new<T: 'static>(
         partitions: &'a Partitions,
-        schema: &dyn Schema<T>,
+        encoder: &Encoder<T>,
         Message { value, envelope }: &'a Message<T>,
     ) -> Result<Self, SendError> {
         let unrouted = |error: Error| SendError::not_stored(error.on_topic(&partitions.topic), None);
         let unencoded = |cause| unrouted(Error::new(ErrorKind::Schema, "the value cannot be encoded").caused_by(cause));
-        let payload = value.as_ref().map(|value| schema.encode(value)).transpose().map_err(unencoded)?;
+        let payload = value.as_ref().map(|value| encoder.encode(value)).transpose().map_err(unencoded)?;
         envelope.extras.as_deref().map_or(Ok(()), check).map_err(unrouted)?;
 
         let message = Outgoing { payload: payload.as_deref(), envelope };
@@ -48,6 +48,11 @@ impl<'a> Prepared<'a> {
             return Err(refused(mailbox, beyond_memory_limit(measure.bytes, limit)));
         }
         Ok(Self { mailbox, payload, envelope, measure })
+    }
+
+    #[inline]
+    pub fn join_open_batch(&self) -> Option<Receipt> {
+        self.mailbox.join(self.message(), self.measure)
     }
 
     #[inline]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::encoder::Encoder;
 use super::handle::{Owner, Producer};
 use super::hashing::KeyHash;
 use super::outcome::SendReport;
@@ -17,7 +18,7 @@ use crate::backend::options::{jetstream, pulsar};
 use crate::backend::producer::ProducerSpec;
 use crate::context::Context;
 use crate::runtime::Callbacks;
-use crate::schema::{Raw, Schema};
+use crate::schema::Schema;
 use crate::time::bounded;
 use crate::{Error, Result};
 
@@ -25,7 +26,7 @@ use crate::{Error, Result};
 #[must_use]
 pub struct ProducerBuilder<T = Bytes> {
     choices: Choices,
-    schema: Arc<dyn Schema<T>>,
+    encoder: Encoder<T>,
 }
 
 /// All that does not depend on the type of the values.
@@ -60,7 +61,7 @@ impl ProducerBuilder {
             jetstream: jetstream::ProducerOptions::default(),
             closes_with_client: true,
         };
-        Self { choices, schema: Arc::new(Raw) }
+        Self { choices, encoder: Encoder::raw() }
     }
 
     /// For a producer that is part of another handle, which needs it while closing and answers for its failures.
@@ -170,8 +171,8 @@ impl<T: 'static> ProducerBuilder<T> {
     }
 
     /// Makes a producer of `U` values, which `schema` encodes.
-    pub fn schema<U>(self, schema: impl Schema<U>) -> ProducerBuilder<U> {
-        ProducerBuilder { choices: self.choices, schema: Arc::new(schema) }
+    pub fn schema<U: 'static>(self, schema: impl Schema<U>) -> ProducerBuilder<U> {
+        ProducerBuilder { choices: self.choices, encoder: Encoder::new(schema) }
     }
 
     /// Sets options that only Pulsar has: compression, chunking and the access mode.
@@ -196,8 +197,8 @@ impl<T: 'static> ProducerBuilder<T> {
     /// Dropping the future leaves no producer on the server.
     pub async fn create(self) -> Result<Producer<T>> {
         let topic = self.choices.topic.clone();
-        let owner = self.choices.create(self.schema.info()).await.map_err(|error| error.on_topic(&topic))?;
-        Ok(Producer::new(owner, self.schema))
+        let owner = self.choices.create(self.encoder.info()).await.map_err(|error| error.on_topic(&topic))?;
+        Ok(Producer::new(owner, self.encoder))
     }
 }
 
@@ -238,7 +239,7 @@ impl Choices {
 
 impl<T> Clone for ProducerBuilder<T> {
     fn clone(&self) -> Self {
-        Self { choices: self.choices.clone(), schema: self.schema.clone() }
+        Self { choices: self.choices.clone(), encoder: self.encoder.clone() }
     }
 }
 

@@ -7,12 +7,12 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::admission::{Permit, Prepared};
+use super::encoder::Encoder;
 use super::outcome::{FlushError, SendError, Stored, TryEnqueueError};
 use super::partitions::Partitions;
 use super::pressure::{Pressure, ProducerStats};
 use super::promise::Tally;
 use super::receipt::Receipt;
-use crate::schema::Schema;
 use crate::{Message, Result};
 
 /// Sends messages to one topic. Build it with [`Client::producer`](crate::Client::producer).
@@ -38,7 +38,7 @@ use crate::{Message, Result};
 /// ```
 pub struct Producer<T = Bytes> {
     pub(super) owner: Arc<Owner>,
-    schema: Arc<dyn Schema<T>>,
+    encoder: Encoder<T>,
     /// The most that a flush on this clone has reported.
     reported: Mutex<Tally>,
 }
@@ -60,8 +60,8 @@ impl Drop for Owner {
 }
 
 impl<T: 'static> Producer<T> {
-    pub(super) fn new(owner: Owner, schema: Arc<dyn Schema<T>>) -> Self {
-        Self { owner: Arc::new(owner), schema, reported: Mutex::default() }
+    pub(super) fn new(owner: Owner, encoder: Encoder<T>) -> Self {
+        Self { owner: Arc::new(owner), encoder, reported: Mutex::default() }
     }
 
     /// Sends `message` and waits until the server has stored it.
@@ -91,6 +91,9 @@ impl<T: 'static> Producer<T> {
     pub async fn enqueue(&self, message: impl Into<Message<T>>) -> Result<Receipt, SendError> {
         let message = message.into();
         let mut send = self.prepare(&message)?;
+        if let Some(receipt) = send.join_open_batch() {
+            return Ok(receipt);
+        }
         let room = match send.try_room()? {
             Some(room) => room,
             // Boxed, so that the common case has a small future.
@@ -107,6 +110,9 @@ impl<T: 'static> Producer<T> {
     pub fn try_enqueue(&self, message: impl Into<Message<T>>) -> Result<Receipt, TryEnqueueError<T>> {
         let message = message.into();
         let send = self.prepare(&message).map_err(TryEnqueueError::Refused)?;
+        if let Some(receipt) = send.join_open_batch() {
+            return Ok(receipt);
+        }
         if let Some(room) = send.try_room().map_err(TryEnqueueError::Refused)? {
             return send.accept(room).map_err(TryEnqueueError::Refused);
         }
@@ -201,14 +207,14 @@ impl<T: 'static> Producer<T> {
 
     #[inline]
     fn prepare<'a>(&'a self, message: &'a Message<T>) -> Result<Prepared<'a>, SendError> {
-        Prepared::new(&self.owner.0, &*self.schema, message)
+        Prepared::new(&self.owner.0, &self.encoder, message)
     }
 }
 
 impl<T> Clone for Producer<T> {
     fn clone(&self) -> Self {
         let reported = Mutex::new(self.reported.lock().clone());
-        Self { owner: self.owner.clone(), schema: self.schema.clone(), reported }
+        Self { owner: self.owner.clone(), encoder: self.encoder.clone(), reported }
     }
 }
 

@@ -171,7 +171,7 @@ impl Mailbox {
         measure: Measure,
         now: impl FnOnce() -> Instant,
     ) -> Result<Receipt> {
-        let byte_limit = self.settings.batch_max_bytes.min(self.destination.batch_limit());
+        let byte_limit = self.byte_limit();
         let mut alone = None;
         if measure.alone || measure.bytes > byte_limit || self.settings.batching == Batching::Off {
             // Outside the lock, since it may be large.
@@ -186,10 +186,37 @@ impl Mailbox {
             Some(body) => lanes.sends.push_alone(room, message, body, now()),
             None => lanes.sends.append(room, message, (measure.bytes, byte_limit), now),
         };
+        self.announce_send(lanes);
+        receipt
+    }
+
+    /// Lane 4, for most sends: accepts one whose bytes the open batch has paid for already, if a permit is free.
+    #[inline]
+    pub fn join(&self, message: Outgoing<'_>, measure: Measure) -> Option<Receipt> {
+        if self.settings.batching != Batching::Mixed || measure.alone {
+            return None;
+        }
+        let byte_limit = self.byte_limit();
+        let mut lanes = self.lanes.lock();
+        // A close seals the open batch, so this also refuses what comes after one.
+        if !lanes.sends.has_paid_for(message, measure.bytes, byte_limit) {
+            return None;
+        }
+        let receipt = lanes.sends.add_to(0, self.semaphore.try_acquire_permit()?, message);
+        self.announce_send(lanes);
+        Some(receipt)
+    }
+
+    #[inline]
+    fn byte_limit(&self) -> usize {
+        self.settings.batch_max_bytes.min(self.destination.batch_limit())
+    }
+
+    #[inline]
+    fn announce_send(&self, lanes: MutexGuard<'_, Lanes>) {
         if lanes.sends.has_sealed() || lanes.link_is_idle || lanes.tick.is_none() {
             self.wake_actor(lanes);
         }
-        receipt
     }
 
     /// Sends the open batch off, because somebody is waiting for the memory that it holds.

@@ -26,6 +26,7 @@ mod state;
 // From the user's call to a partition.
 mod admission;
 mod builder;
+mod encoder;
 mod handle;
 mod hashing;
 mod partitions;

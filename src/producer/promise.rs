@@ -174,6 +174,7 @@ impl Promise {
         &self.ledger
     }
 
+    #[inline]
     pub fn tag_bytes(&self) -> usize {
         self.observer.as_ref().map_or(0, |(_, tags)| size_of::<u64>() * tags.capacity())
     }

@@ -70,6 +70,16 @@ impl SendSemaphore {
         Ok(Room { semaphore: self, bytes })
     }
 
+    /// The same for a send that needs no more memory.
+    #[inline]
+    pub fn try_acquire_permit(&self) -> Option<Room<'_>> {
+        if self.waiting_for_memory.load(SeqCst) > 0 {
+            return None;
+        }
+        self.permits.try_acquire().ok()?.forget();
+        Some(Room { semaphore: self, bytes: 0 })
+    }
+
     /// Waits for room, first come first served, or gives `None` once closed. `on_short_of_memory` is called before
     /// a wait for memory. Cancel safe.
     pub async fn acquire(&self, bytes: usize, on_short_of_memory: impl FnOnce()) -> Option<Room<'_>> {

@@ -153,27 +153,48 @@ impl SendLane {
         self.open.since.get_or_insert_with(now);
 
         let index = self.batch_for(message, bytes);
-        let Forming { promise, body, sequences } = &mut self.open.batches[index];
+        Ok(self.add_to(index, room, message))
+    }
+
+    /// Whether the first open batch can take a message of `bytes`, as measured, within the memory that it is charged for.
+    #[inline]
+    pub fn has_paid_for(&self, message: Outgoing<'_>, bytes: usize, byte_limit: usize) -> bool {
+        let extras = message.envelope.extras();
+        self.open.kind == Kind { numbering: Numbering::Automatic, transaction: extras.transaction }
+            && extras.sequence_id.is_none()
+            && self.open.bytes + bytes <= byte_limit
+            && self.open.batches.first().is_some_and(|batch| {
+                batch.body.len() + bytes <= batch.body.capacity() && batch.footprint() <= batch.promise.charge.bytes()
+            })
+    }
+
+    /// Adds a message to the open batch at `index`, which is of its kind and has the space.
+    #[inline]
+    pub fn add_to(&mut self, index: usize, room: Room<'_>, message: Outgoing<'_>) -> Receipt {
+        let batch = &mut self.open.batches[index];
+        let Forming { promise, body, sequences } = batch;
         let before = body.len();
         self.destination.append(body, message);
-        if let Some(id) = extras.sequence_id {
+        let written = body.len() - before;
+        if let Some(id) = message.envelope.extras().sequence_id {
             *sequences = Some((sequences.map_or(id, |(first, _)| first), id));
         }
         let receipt = promise.add(room, message.envelope.tag);
         if promise.count() % REFUND_EVERY == 0 {
-            promise.charge.shrink_quietly_to(body.capacity() + promise.tag_bytes() + BATCH_OVERHEAD);
-            warm_up(body, (body.len() - before) * REFUND_EVERY as usize);
+            warm_up(body, written * REFUND_EVERY as usize);
+            batch.promise.charge.shrink_quietly_to(batch.footprint());
         }
         self.accepted += 1;
         self.open.messages += 1;
-        self.open.bytes += body.len() - before;
+        self.open.bytes += written;
 
         let (messages, is_used_up) = (self.open.messages, self.semaphore.is_used_up(self.accepted));
-        if is_used_up || messages >= self.settings.batch_max_messages || kind.numbering == Numbering::Repeated {
+        if is_used_up || messages >= self.settings.batch_max_messages || self.open.kind.numbering == Numbering::Repeated
+        {
             self.seal();
             self.is_saturated = is_used_up && messages >= BURST;
         }
-        Ok(receipt)
+        receipt
     }
 
     /// Queues a message that is encoded already, as a batch of its own.
@@ -316,6 +337,13 @@ impl SendLane {
         };
         self.next_serial += 1;
         self.sealed.push_back(Sealed { promise, body, info, accepted_at });
+    }
+}
+
+impl Forming {
+    #[inline]
+    fn footprint(&self) -> usize {
+        self.body.capacity() + self.promise.tag_bytes() + BATCH_OVERHEAD
     }
 }
 

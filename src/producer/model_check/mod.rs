@@ -74,9 +74,12 @@ impl Model {
     /// Gives `None` if the send is refused.
     fn enqueue(&self) -> Option<Receipt> {
         switch_point();
-        let room = block_on(self.mailbox.semaphore.acquire(SEND_BYTES, || self.mailbox.hurry()))?;
         let message = Outgoing { payload: None, envelope: &Envelope::default() };
-        self.mailbox.send(room, message, Measure { bytes: 1, alone: false }, || self.now).ok()
+        let measure = Measure { bytes: 1, alone: false };
+        self.mailbox.join(message, measure).or_else(|| {
+            let room = block_on(self.mailbox.semaphore.acquire(SEND_BYTES, || self.mailbox.hurry()))?;
+            self.mailbox.send(room, message, measure, || self.now).ok()
+        })
     }
 
     fn send(&self) -> Option<Outcome> {

@@ -169,8 +169,14 @@ impl<'a> Partition<'a> {
         if *self.mailbox.phase.borrow() == Phase::Opening {
             return;
         }
+        if self.accept(wish, None, now) {
+            return;
+        }
         match self.mailbox.semaphore.try_acquire(wish.bytes()) {
-            Ok(room) => return self.accept(wish, room, now),
+            Ok(room) => {
+                self.accept(wish, Some(room), now);
+                return;
+            }
             Err(NoRoom::Closed) => return,
             Err(NoRoom::Memory) => self.mailbox.hurry(),
             Err(NoRoom::Permits) => {}
@@ -192,7 +198,7 @@ impl<'a> Partition<'a> {
             self.waiters.remove(index);
             match room {
                 Some(room) if reserve => self.reserved.push((wish, room)),
-                Some(room) => self.accept(wish, room, now),
+                Some(room) => _ = self.accept(wish, Some(room), now),
                 None => {}
             }
         }
@@ -200,7 +206,7 @@ impl<'a> Partition<'a> {
     }
 
     pub fn use_reservation(&mut self, now: Instant) -> bool {
-        self.reserved.pop().map(|(wish, room)| self.accept(wish, room, now)).is_some()
+        self.reserved.pop().map(|(wish, room)| self.accept(wish, Some(room), now)).is_some()
     }
 
     /// The user drops a future or a permit.
@@ -230,7 +236,8 @@ impl<'a> Partition<'a> {
         self.mailbox.close(Error::closed("the producer"), Some(deadline));
     }
 
-    fn accept(&mut self, wish: Wish, room: Room<'_>, now: Instant) {
+    /// Without `room`, the send can only join an open batch. Says whether it was accepted.
+    fn accept(&mut self, wish: Wish, room: Option<Room<'_>>, now: Instant) -> bool {
         let key = ["a", "b", "c"][wish.key];
         let message = wish.size.map_or_else(|| Message::tombstone(key), |size| Message::new(&PAYLOAD[..size]).key(key));
         let mut message = message.tag(self.audit.sends.len() as u64);
@@ -240,7 +247,11 @@ impl<'a> Partition<'a> {
         }
         let message = Outgoing { payload: message.value.as_deref(), envelope: &message.envelope };
         let measure = Encoder.measure(message).unwrap();
-        let Ok(mut receipt) = self.mailbox.send(room, message, measure, || now) else { return };
+        let receipt = match room {
+            Some(room) => self.mailbox.send(room, message, measure, || now).ok(),
+            None => self.mailbox.join(message, measure),
+        };
+        let Some(mut receipt) = receipt else { return false };
 
         self.dice.note(format_args!("    accepted: send {}, {wish:?}, id {sequence:?}", self.audit.sends.len()));
         assert!(self.close_deadline.is_none() && self.driver.is_some(), "a send was accepted after the close");
@@ -252,6 +263,7 @@ impl<'a> Partition<'a> {
         self.server.lock().shared.fates.push(Fate::default());
         let (key, bytes) = (wish.key, measure.bytes);
         self.audit.add(Accepted { receipt, task, at: now, key, bytes, sequence, is_retry, outcome: None, place: None });
+        true
     }
 
     /// Mostly the next id. Sometimes the user sends a message again once it has its outcome.

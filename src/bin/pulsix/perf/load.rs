@@ -39,7 +39,7 @@ impl Messages {
         Self { next_key: (self.next_key + messages).checked_rem(self.keys.len()).unwrap_or(0), ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Message {
         let payload = if self.is_fresh { Bytes::copy_from_slice(self.payload) } else { self.payload.into() };
         let Some(key) = self.keys.get(self.next_key) else { return Message::new(payload) };
