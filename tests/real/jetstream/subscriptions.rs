@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::wiretap::Wiretap;
 use super::{Nats, assert_counts_up, ms, number, receive};
+use crate::support::consuming::sorted;
 use crate::support::{NatsVersion, PATIENCE, Proxy, eventually, eventually_some, soon, unique};
 
 nats_tests! {
@@ -19,9 +20,12 @@ nats_tests! {
         a_standby_takes_over_from_a_frozen_holder,
         a_lease_is_a_versioned_record_that_a_close_removes,
         an_exclusive_subscription_can_become_a_shared_one,
+        holders_and_members_of_a_pull_consumer_keep_each_other_out,
+        the_first_failover_consumer_keeps_every_partition,
         members_that_all_turn_a_subscription_shared_at_once_lose_nothing,
         an_unread_membership_feed_outlasts_a_restart,
         a_seek_reaches_before_where_the_subscription_began,
+        a_process_that_dies_while_it_makes_a_consumer_anew_loses_no_place,
         a_consumer_goes_on_after_its_server_restarts,
         acks_that_get_lost_are_sent_again,
         each_kind_of_answer_reaches_the_server,
@@ -144,6 +148,36 @@ async fn an_exclusive_subscription_can_become_a_shared_one(nats: Nats) {
     }
 }
 
+async fn holders_and_members_of_a_pull_consumer_keep_each_other_out(nats: Nats) {
+    let (topic, client) = (nats.topic().await, nats.client().await);
+    let holder = client.consumer(&topic, "s").subscription_type(SubscriptionType::Exclusive).pull();
+    let holder = holder.subscribe().await.unwrap();
+    assert_eq!(subscribe(&client, &topic, SubscriptionType::Shared).await.unwrap_err().kind(), ErrorKind::Busy);
+    holder.close().await.unwrap();
+
+    let _member = subscribe(&client, &topic, SubscriptionType::Shared).await.unwrap();
+    eventually("it pulls", async || nats.consumer_info(&topic, "s").await["num_waiting"] != 0).await;
+    for kind in [SubscriptionType::Exclusive, SubscriptionType::Failover] {
+        // The member is unseen for the moment in which it renews its pull.
+        let refused = eventually_some("it is refused", async || subscribe(&client, &topic, kind).await.err()).await;
+        assert_eq!(refused.kind(), ErrorKind::Busy);
+    }
+}
+
+async fn the_first_failover_consumer_keeps_every_partition(nats: Nats) {
+    let (topic, client) = (unique("js"), nats.client().await);
+    nats.admin.create_partitioned_topic(&topic, 4).await;
+    let first = subscribe(&client, &topic, SubscriptionType::Failover).await.unwrap();
+    let second = subscribe(&client, &topic, SubscriptionType::Failover).await.unwrap();
+    for (active, start) in [(&first, 0), (&second, 4)] {
+        for partition in 0..4 {
+            nats.fill(&format!("{topic}.{partition}"), start + partition..start + partition + 1).await;
+        }
+        assert_counts_up(&sorted(receive(active, 4).await), start..start + 4);
+        active.close().await.unwrap();
+    }
+}
+
 async fn members_that_all_turn_a_subscription_shared_at_once_lose_nothing(nats: Nats) {
     let (topic, client) = (nats.topic().await, nats.client().await);
     nats.fill(&topic, 0..10).await;
@@ -180,6 +214,48 @@ async fn a_seek_reaches_before_where_the_subscription_began(nats: Nats) {
         assert_counts_up(&receive(&consumer, 4).await, 1..5);
         consumer.close().await.unwrap();
     }
+}
+
+async fn a_process_that_dies_while_it_makes_a_consumer_anew_loses_no_place(nats: Nats) {
+    #[derive(Debug, Clone, Copy, PartialEq)]
+    enum Case {
+        Seek,
+        SeekBesideAMember,
+        TurnToPull,
+    }
+    let run = async |case| {
+        let (topic, client, has_deleted) = (nats.topic().await, nats.client().await, Arc::new(AtomicBool::new(false)));
+        let member = |client: &Client| client.consumer(&topic, "s").subscription_type(SubscriptionType::Shared);
+        let (deletion, is_dead) = (format!("$JS.API.CONSUMER.DELETE.{topic}.s"), has_deleted.clone());
+        let tap = Wiretap::start(&nats.url, move |frame| {
+            if is_dead.fetch_or(frame.words.get(1) == Some(&deletion), SeqCst) {
+                frame.bytes.clear();
+            }
+        })
+        .await;
+        nats.fill(&topic, 0..5).await;
+        let beside = match case {
+            Case::Seek => None,
+            Case::SeekBesideAMember => Some(member(&client).subscribe().await.unwrap()),
+            Case::TurnToPull => exclusive(&client, &topic).await.close().await.map(|()| None).unwrap(),
+        };
+        let doomed = async { member(&tap.client().await).subscribe().await?.seek(Position::Earliest).await };
+        tokio::select! {
+            result = doomed => panic!("{case:?}: {result:?}"),
+            () = eventually("it deletes the consumer", async || has_deleted.load(SeqCst)) => {}
+        }
+        let survivor = match beside {
+            Some(member) => member,
+            None => {
+                let info = format!("CONSUMER.INFO.{topic}.s");
+                eventually("it is gone", async || nats.admin.try_call(&info, &Value::Null).await.is_err()).await;
+                member(&client).subscribe().await.unwrap()
+            }
+        };
+        assert_counts_up(&receive(&survivor, 5).await, 0..5);
+        assert_eq!(nats.admin.stream_info(&topic).await["state"]["consumer_count"], 1, "{case:?}");
+    };
+    tokio::join!(run(Case::Seek), run(Case::SeekBesideAMember), run(Case::TurnToPull));
 }
 
 async fn a_consumer_goes_on_after_its_server_restarts(nats: Nats) {

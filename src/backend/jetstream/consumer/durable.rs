@@ -20,7 +20,7 @@ const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(1);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);
 /// How long a server keeps a reader's consumer that is not used.
 const READER_GRACE: Duration = Duration::from_secs(30);
-/// How long a seek by another member may leave the consumer missing.
+/// How long another client that makes the consumer anew may leave it missing.
 const RECREATION_PAUSE: Duration = Duration::from_millis(500);
 
 impl Partition {
@@ -54,15 +54,13 @@ impl Partition {
         Ok((target, info))
     }
 
-    async fn find_again(&self, target: &Target) -> Result<Info> {
+    pub(super) async fn find_again(&self, target: &Target) -> Result<Info> {
         if let Some(info) = target.info(self.admin()).await? {
             return Ok(info);
         }
-        let unfinished = self.memory.lock().recreation.clone();
-        if let Some(config) = unfinished {
-            return self.finish_recreation(target, &config).await;
+        if !self.finish_recreation(target).await? {
+            tokio::time::sleep(RECREATION_PAUSE).await;
         }
-        tokio::time::sleep(RECREATION_PAUSE).await;
         target.info(self.admin()).await?.ok_or_else(|| target.gone())
     }
 
@@ -85,7 +83,9 @@ impl Partition {
             {
                 return Ok((long, info));
             }
-            if let Some(info) = self.create(target, start).await? {
+            if !self.finish_recreation(target).await?
+                && let Some(info) = self.create(target, start).await?
+            {
                 return Ok((target.clone(), info));
             }
         }

@@ -48,6 +48,13 @@ pub enum Claim {
     },
 }
 
+/// A lease's record, as it stands on the server.
+pub struct Holding {
+    pub revision: u64,
+    /// Empty if the record makes no sense.
+    pub holder: String,
+}
+
 enum Attempt {
     Written { revision: u64, valid_until: Instant },
     Taken { revision: u64 },
@@ -105,6 +112,11 @@ impl Claimant {
         })
     }
 
+    /// Somebody else's record, if there is one. It changes nothing.
+    pub async fn rival(&self) -> Result<Option<Holding>> {
+        Ok(self.read().await?.ok().filter(|holding| holding.holder != self.holder))
+    }
+
     fn start_keeping(self, revision: u64, valid_until: Instant) -> Lease {
         let valid_until = Arc::new(Mutex::new(valid_until));
         let ((stop, stopped), (running, keeper)) = (oneshot::channel(), watch::channel(()));
@@ -150,8 +162,11 @@ impl Claimant {
             let expected = match revision.take() {
                 Some(revision) => revision,
                 None => match self.read().await? {
-                    Some((revision, false)) => return Ok(Attempt::Taken { revision }),
-                    ours => ours.map_or(0, |(revision, _)| revision),
+                    Ok(Holding { revision, holder }) if holder == self.holder => revision,
+                    Ok(Holding { revision, .. }) => return Ok(Attempt::Taken { revision }),
+                    Err(error) if error.code == code::NO_MESSAGE => 0,
+                    Err(error) if error.code == code::STREAM_NOT_FOUND => self.create_bucket().await.map(|()| 0)?,
+                    Err(error) => return Err(error.into()),
                 },
             };
             let headers = format!("Nats-Expected-Last-Subject-Sequence: {expected}\r\n");
@@ -165,21 +180,14 @@ impl Claimant {
         Err(Error::new(ErrorKind::Unavailable, "others keep changing it"))
     }
 
-    /// The revision of the record, and whether it is ours. One that makes no sense is somebody else's.
-    async fn read(&self) -> Result<Option<(u64, bool)>> {
+    async fn read(&self) -> Result<Result<Holding, ApiError>> {
         let request = json!({"last_by_subj": self.key}).to_string();
         let subject = format!("$JS.API.STREAM.MSG.GET.KV_{BUCKET}");
-        match self.ask(Publish::new(&subject, request.as_bytes())).await? {
-            Ok(Found { message }) => {
-                let record = base64::engine::general_purpose::STANDARD.decode(message.data).unwrap_or_default();
-                let is_ours =
-                    serde_json::from_slice::<Value>(&record).is_ok_and(|record| record["holder"] == *self.holder);
-                Ok(Some((message.seq, is_ours)))
-            }
-            Err(error) if error.code == code::NO_MESSAGE => Ok(None),
-            Err(error) if error.code == code::STREAM_NOT_FOUND => self.create_bucket().await.map(|()| None),
-            Err(error) => Err(error.into()),
-        }
+        Ok(self.ask(Publish::new(&subject, request.as_bytes())).await?.map(|Found { message }| {
+            let record = base64::engine::general_purpose::STANDARD.decode(message.data).unwrap_or_default();
+            let record = serde_json::from_slice::<Value>(&record).unwrap_or_default();
+            Holding { revision: message.seq, holder: record["holder"].as_str().unwrap_or_default().to_owned() }
+        }))
     }
 
     async fn create_bucket(&self) -> Result<()> {

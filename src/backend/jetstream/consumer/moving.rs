@@ -1,4 +1,8 @@
 //! Moves a durable consumer to another place, or from push to pull, making it anew where the server cannot change it.
+//!
+//! Making it anew takes a deletion and a creation. Before those, the new configuration is left on the server in a
+//! *note*, which is a consumer that nobody reads, so that whoever finds the consumer missing can finish the job. The
+//! note is a stored format: `docs/backends.md` has version 1.
 
 use std::time::Instant;
 
@@ -14,6 +18,8 @@ use crate::backend::jetstream::api::{Found, code};
 use crate::backend::jetstream::version;
 use crate::backend::jetstream::{layout, timestamp};
 use crate::{Error, ErrorKind, Result};
+
+const SUCCESSOR_KEY: &str = "pulsix.successor";
 
 impl Partition {
     /// Lets a subscription that was Exclusive be shared or fetched from. The server cannot change that in place.
@@ -43,7 +49,7 @@ impl Partition {
     }
 
     async fn drop_deliver_subject(&self, target: &Target) -> Result<Info> {
-        let info = target.info(self.admin()).await?.ok_or_else(|| target.gone())?;
+        let info = self.find_again(target).await?;
         if !info.config.is_push() {
             return Ok(info);
         }
@@ -67,8 +73,9 @@ impl Partition {
                 return Ok(());
             }
         }
-        let info = target.info(self.admin()).await?.ok_or_else(|| target.gone())?;
-        self.recreate(target, info.config, start).await.map(drop)
+        // A fixed place, so that finishing it later passes over nothing more.
+        let start = if start == Start::Latest { Start::At(self.id(self.sequence_at(start).await?)) } else { start };
+        self.recreate(target, self.find_again(target).await?.config, start).await.map(drop)
     }
 
     pub(super) async fn can_reset(&self) -> Result<bool> {
@@ -112,24 +119,50 @@ impl Partition {
             )));
         }
         set_start(&mut config, start);
-        // Should this be cut short, the next link finishes it.
-        self.memory.lock().recreation = Some(config.clone());
-        target.delete(self.admin()).await?;
-        self.finish_recreation(target, &config).await
+        self.leave_note(target, &config).await?;
+        let (subject, request) = (target.api("CREATE"), request(target, &config, "create"));
+        let mut attempts = 0..3;
+        let info = loop {
+            target.delete(self.admin()).await?;
+            match self.admin().try_call(&subject, &request).await? {
+                // Another client has made it just now, at a start of its own that may skip messages.
+                Err(error) if code::CONSUMER_EXISTS.contains(&error.code) && attempts.next().is_some() => {}
+                created => break created?,
+            }
+        };
+        target.note().delete(self.admin()).await?;
+        Ok(info)
     }
 
-    pub(super) async fn finish_recreation(&self, target: &Target, config: &Config) -> Result<Info> {
-        let (subject, request) = (target.api("CREATE"), request(target, config, "create"));
-        let mut created = self.admin().try_call(&subject, &request).await?;
-        for _ in 0..3 {
-            // A member that subscribed just now has made it, at a start of its own that may skip messages.
-            if created.as_ref().is_err_and(|error| code::CONSUMER_EXISTS.contains(&error.code)) {
-                target.delete(self.admin()).await?;
-                created = self.admin().try_call(&subject, &request).await?;
-            }
+    async fn leave_note(&self, target: &Target, successor: &Config) -> Result<()> {
+        let (note, mut config) = (target.note(), Config(serde_json::Map::new()));
+        config.set("durable_name", note.name.as_str());
+        config.set("ack_policy", "explicit");
+        config.set("deliver_policy", "new");
+        let mut metadata = version::metadata();
+        metadata[SUCCESSOR_KEY] = json!(successor.0).to_string().into();
+        config.set("metadata", metadata);
+        if let Some(threshold) = successor.number("inactive_threshold") {
+            config.set("inactive_threshold", threshold);
         }
-        let info = created?;
-        self.memory.lock().recreation = None;
-        Ok(info)
+        // Without an action, it replaces a note that was left behind.
+        let left = self.admin().call::<Value>(&note.api("CREATE"), &request(&note, &config, "")).await;
+        left.map(drop).map_err(|cause| {
+            let message = format!("cannot create the consumer {}, which keeps the place of {}", note.name, target.name);
+            Error::new(cause.kind(), message).caused_by(cause)
+        })
+    }
+
+    /// Makes a consumer that is missing from its note, and says whether there was one.
+    pub(super) async fn finish_recreation(&self, target: &Target) -> Result<bool> {
+        let note = target.note().info(self.admin()).await?;
+        let metadata = note.and_then(|mut note| note.config.0.remove("metadata")).unwrap_or_default();
+        version::check("consumer", &target.note().name, &metadata)?;
+        let successor = metadata[SUCCESSOR_KEY].as_str();
+        let Some(config) = successor.and_then(|text| serde_json::from_str(text).ok()) else { return Ok(false) };
+        match self.admin().try_call::<Value>(&target.api("CREATE"), &request(target, &config, "create")).await? {
+            Err(error) if !code::CONSUMER_EXISTS.contains(&error.code) => Err(error.into()),
+            _ => target.note().delete(self.admin()).await.map(|()| true),
+        }
     }
 }

@@ -9,7 +9,7 @@ use super::Subscription;
 use super::lease::{Claim, Lease};
 use super::link::Link;
 use super::takeover::busy;
-use super::target::{Config, Info, Target};
+use super::target::{Info, Target};
 use crate::backend::LinkError;
 use crate::backend::consumer::{Capabilities, ConsumerSpec, Mode, Opened, Redelivery, Source, Start, SubscriptionType};
 use crate::backend::jetstream::admin::Admin;
@@ -37,8 +37,6 @@ pub(super) struct Memory {
     pub target: Option<Target>,
     /// Kept between two links.
     pub lease: Option<Lease>,
-    /// What the consumer is to be made anew with, while it may be missing.
-    pub recreation: Option<Config>,
 }
 
 impl Partition {
@@ -111,6 +109,8 @@ impl Partition {
                 Some(lease) => link.activate(Some(lease), self.take_over(&connection, &target, 0).await?),
                 None => link.stand_by(),
             }
+        } else if spec.mode != Mode::Read {
+            self.outwait_holder(&target).await?;
         }
         let is_acked = spec.mode != Mode::Read;
         let capabilities = Capabilities {
@@ -126,11 +126,18 @@ impl Partition {
 
     /// `None` if this consumer is to stand by.
     async fn lease(&self, target: &Target, info: &Info, is_first_link: bool) -> Result<Option<Lease>> {
-        if self.spec().kind == SubscriptionType::Failover {
-            return Ok(if let Claim::Won(lease) = self.try_lease(target).await? { Some(lease) } else { None });
-        }
         // Members of a shared subscription hold no lease, and show only by their pulls.
-        if is_first_link && info.num_waiting > 0 {
+        let is_pulled = is_first_link && info.num_waiting > 0;
+        if self.spec().kind == SubscriptionType::Failover {
+            let Claim::Won(lease) = self.try_lease(target).await? else { return Ok(None) };
+            // Asked again, since those pulls may have been the last holder's.
+            if is_pulled && self.find_again(target).await?.num_waiting > 0 {
+                lease.release().await;
+                return Err(busy(target));
+            }
+            return Ok(Some(lease));
+        }
+        if is_pulled {
             return Err(busy(target));
         }
         self.lease_or_busy(target, info).await.map(Some)

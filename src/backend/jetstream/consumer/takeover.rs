@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::Partition;
-use super::lease::{self, Claim, Claimant, Lease};
+use super::lease::{self, Claim, Claimant, Holding, Lease};
 use super::push::Push;
 use super::target::{Info, Target};
 use crate::backend::jetstream::connection::{Connection, Inbox};
@@ -55,6 +55,23 @@ impl Partition {
         Err(busy(target))
     }
 
+    /// Keeps a member of a shared subscription out while a live consumer holds the lease. A member needs no right to
+    /// the bucket, so one that cannot look goes ahead.
+    pub(super) async fn outwait_holder(&self, target: &Target) -> Result<()> {
+        let (claimant, deadline) = (self.claimant(target), Instant::now() + 2 * lease::LIFETIME);
+        let mut seen: Vec<Holding> = Vec::new();
+        while let Ok(Some(holding)) = claimant.rival().await {
+            // Members that turn the consumer to pull each hold it for a moment, and a slow one may refresh it once.
+            seen.retain(|earlier| earlier.holder == holding.holder && earlier.revision != holding.revision);
+            seen.push(holding);
+            if seen.len() > 2 || Instant::now() > deadline {
+                return Err(busy(target));
+            }
+            tokio::time::sleep(LOOK).await;
+        }
+        Ok(())
+    }
+
     /// Waits for the lease, however long that takes.
     pub(super) async fn stand_by(&self, target: &Target) -> Result<Lease> {
         loop {
@@ -70,7 +87,7 @@ impl Partition {
     /// Has the server deliver again, in order and before anything new, all that is unacked from the stream sequence
     /// `from` on.
     pub(super) async fn take_over(&self, connection: &Arc<Connection>, target: &Target, from: u64) -> Result<Takeover> {
-        let read = async || target.info(self.admin()).await?.ok_or_else(|| target.gone());
+        let read = || self.find_again(target);
         // An earlier subscription of ours must be gone before the server is asked.
         connection.round_trip().await?;
         let mut info = read().await?;

@@ -50,6 +50,11 @@ impl Target {
         admin.find::<Value>(&self.api("DELETE"), &Value::Null, code::CONSUMER_NOT_FOUND).await.map(drop)
     }
 
+    /// What keeps its place while it is made anew. No subscription's consumer has a name that ends so.
+    pub fn note(&self) -> Self {
+        Self { stream: self.stream.clone(), name: format!("{}~~", self.name) }
+    }
+
     pub fn gone(&self) -> Error {
         Error::new(ErrorKind::NotFound, format!("the consumer {} of the stream {} was deleted", self.name, self.stream))
     }

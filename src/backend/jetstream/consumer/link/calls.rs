@@ -102,7 +102,8 @@ impl consumer::Link for Link {
         let lease = self.lease.take();
         drop(self);
         Box::pin(async move {
-            let deleted = target.delete(source.admin()).await;
+            // A note that was left behind would bring the consumer back.
+            let deleted = target.note().delete(source.admin()).await.and(target.delete(source.admin()).await);
             release(lease).await;
             deleted
         })
