@@ -1,8 +1,10 @@
 //! Publishes copies of messages to the retry and dead-letter topics, in the form that Java's client gives them.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
@@ -15,7 +17,8 @@ use super::state::Letter;
 use crate::backend::consumer::{Source, Subscription};
 use crate::context::Context;
 use crate::producer::{Producer, ProducerBuilder};
-use crate::{Message, Result};
+use crate::schema::{Schema, SchemaInfo, SchemaKind};
+use crate::{BoxError, ErrorKind, Message, Result};
 
 const REAL_TOPIC: &str = "REAL_TOPIC";
 const REAL_SUBSCRIPTION: &str = "REAL_SUBSCRIPTION";
@@ -30,12 +33,31 @@ enum Target {
     DeadLettersOf(String),
 }
 
-/// One consumer's producers, which are created when first needed.
+/// Registers the schema that payloads were written with, and leaves them as they are.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct AsWritten(Option<Arc<SchemaInfo>>);
+
+impl Schema<Bytes> for AsWritten {
+    fn info(&self) -> Option<SchemaInfo> {
+        self.0.as_deref().cloned()
+    }
+
+    fn encode<'a>(&self, payload: &'a Bytes) -> Result<Cow<'a, [u8]>, BoxError> {
+        Ok(Cow::Borrowed(payload))
+    }
+
+    fn decode(&self, payload: &Bytes, _writer: Option<&SchemaInfo>) -> Result<Bytes, BoxError> {
+        Ok(payload.clone())
+    }
+}
+
+/// One consumer's producers, one for each topic and schema, which are created when first needed.
 pub(super) struct Forwarder {
     context: Arc<Context>,
     subscription: Arc<dyn Subscription>,
     settings: Settings,
-    producers: Mutex<HashMap<Target, Creation>>,
+    own_schema: Option<Arc<SchemaInfo>>,
+    producers: Mutex<HashMap<(Target, AsWritten), Creation>>,
 }
 
 /// Where the letters of one partition go.
@@ -47,7 +69,8 @@ struct Route {
 
 impl Forwarder {
     pub fn new(context: Arc<Context>, subscription: Arc<dyn Subscription>, settings: Settings) -> Self {
-        Self { context, subscription, settings, producers: Mutex::default() }
+        let own_schema = settings.spec.schema.clone().map(Arc::new);
+        Self { context, subscription, settings, own_schema, producers: Mutex::default() }
     }
 
     pub fn route(self: &Arc<Self>, origin: &Origin) -> Arc<dyn Forward> {
@@ -62,22 +85,38 @@ impl Forwarder {
     }
 
     /// Letters that arrive together share one attempt to create the producer.
-    fn producer(&self, target: Target) -> Creation {
-        let mut producers = self.producers.lock();
-        producers.retain(|_, creation| !matches!(creation.peek(), Some(Err(_))));
-        producers.entry(target.clone()).or_insert_with(|| self.create(target)).clone()
+    fn send(self: Arc<Self>, key: (Target, AsWritten), message: Message) -> BoxFuture<'static, Result<()>> {
+        let creation = self.producers.lock().entry(key.clone()).or_insert_with(|| self.create(key.clone())).clone();
+        Box::pin(async move {
+            let sent = async { Ok(creation.clone().await?.send(message).await.map(drop)?) }.await;
+            if sent.is_err() {
+                // The producer may have ended, or its topic may be gone, so the next attempt starts anew.
+                self.producers.lock().retain(|_, known| !known.ptr_eq(&creation));
+            }
+            sent
+        })
     }
 
-    fn create(&self, target: Target) -> Creation {
+    fn create(&self, (target, schema): (Target, AsWritten)) -> Creation {
         let (context, subscription) = (self.context.clone(), self.subscription.clone());
         let chosen = self.settings.dead_letters.as_ref().and_then(|policy| policy.topic.clone());
+        // A retry is decoded again, and Avro can misread a payload whose schema it is not told.
+        let needs_schema = matches!(target, Target::RetryTopic(_))
+            && schema.0.as_ref().is_some_and(|schema| schema.kind() == SchemaKind::Avro);
         let create = async move {
             let topic = match target {
                 Target::RetryTopic(topic) => topic,
                 Target::DeadLettersOf(topic) => subscription.dead_letter_topic(&topic, chosen.as_deref()).await?,
             };
             let options = subscription.forwarding_options(&topic);
-            ProducerBuilder::new(context, topic).owned_by_a_handle().pulsar(|_| options).create().await
+            let builder = ProducerBuilder::new(context, topic).owned_by_a_handle().pulsar(|_| options);
+            match builder.clone().schema(schema).create().await {
+                Err(error) if error.kind() == ErrorKind::Schema && !needs_schema => {
+                    tracing::warn!(%error, "retries or dead letters go without their schema");
+                    builder.create().await
+                }
+                created => created,
+            }
         };
         create.boxed().shared()
     }
@@ -97,8 +136,10 @@ impl Forward for Route {
             }
             _ => Target::DeadLettersOf(self.topic.clone()),
         };
-        let producer = self.forwarder.producer(target);
-        Box::pin(async move { producer.await?.send(message).await.map(drop).map_err(Into::into) })
+        // A message that names no schema was read as if it had the consumer's.
+        let schema = letter.message.parcel.entry.writer_schema.as_ref().or(self.forwarder.own_schema.as_ref());
+        let schema = AsWritten(schema.filter(|schema| schema.kind() != SchemaKind::Missing).cloned());
+        self.forwarder.clone().send((target, schema), message)
     }
 }
 

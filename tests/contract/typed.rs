@@ -5,11 +5,11 @@ use apache_avro_derive::AvroSchema;
 use prost::Message as _;
 use pulsix::schema::{Avro, Json, Protobuf, Schema, Text};
 use pulsix::testing::{Broker, CommandKind, ErrorCode};
-use pulsix::{Client, ErrorKind, Message, Outcome, Position};
+use pulsix::{Client, DeadLetters, ErrorKind, Message, Outcome, Position, SubscriptionType};
 use serde::{Deserialize, Serialize};
 
 use crate::Server;
-use crate::support::soon;
+use crate::support::{eventually, soon};
 
 contract_tests! {
     everywhere: [
@@ -17,7 +17,12 @@ contract_tests! {
         a_payload_that_does_not_decode_can_still_be_acked,
         values_that_do_not_encode_keep_no_room,
     ],
-    pulsar: [each_message_is_decoded_by_its_own_version, a_schema_of_another_kind_fails_creation],
+    pulsar: [
+        each_message_is_decoded_by_its_own_version,
+        retries_and_dead_letters_keep_their_versions,
+        a_dead_letter_topic_with_another_schema_still_gets_the_letter,
+        a_schema_of_another_kind_fails_creation,
+    ],
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize, AvroSchema, prost::Message)]
@@ -124,6 +129,36 @@ async fn each_message_is_decoded_by_its_own_version(server: Server) {
     let (client, topic) = (server.client().await, server.topic().await);
     send_alternating_versions(&client, &topic, 6).await;
     expect_alternating_versions(&client, &topic, 6).await;
+}
+
+async fn retries_and_dead_letters_keep_their_versions(server: Server) {
+    let (client, topic, schema) =
+        (server.client().await, server.topic().await, Avro::<Order>::described_by(Order::get_schema()).unwrap());
+    let builder = client.consumer(&topic, "s").subscription_type(SubscriptionType::Shared).schema(schema);
+    let builder = builder.dead_letters(DeadLetters::after(1)).pulsar(|o| o.retry_topic(true));
+    let consumer = builder.subscribe().await.unwrap();
+    send_alternating_versions(&client, &topic, 2).await;
+    let deliveries = [soon(consumer.recv()).await.unwrap(), soon(consumer.recv()).await.unwrap()];
+    for (done, first) in (1..).zip(deliveries) {
+        first.nack_after(std::time::Duration::ZERO).await.unwrap();
+        let retry = soon(consumer.recv()).await.unwrap();
+        assert_eq!((retry.value().unwrap(), retry.redeliveries()), (first.value().unwrap(), 1));
+        retry.nack().await.unwrap();
+        eventually("it is given up", async || consumer.stats().dead_lettered() == done).await;
+    }
+    expect_alternating_versions(&client, &format!("{topic}-s-DLQ"), 2).await;
+}
+
+async fn a_dead_letter_topic_with_another_schema_still_gets_the_letter(server: Server) {
+    let (client, topic, letters) = (server.client().await, server.topic().await, server.topic().await);
+    let reader = client.reader(&letters).schema(Text).start_at(Position::Earliest).create().await.unwrap();
+    let schema = Json::<Order>::described_by(Order::get_schema()).unwrap();
+    let builder = client.consumer(&topic, "s").schema(schema.clone());
+    let consumer = builder.dead_letters(DeadLetters::after(0).topic(&letters)).subscribe().await.unwrap();
+    client.producer(&topic).schema(schema).create().await.unwrap().send(order(1)).await.unwrap();
+    let delivery = soon(consumer.recv()).await.unwrap();
+    delivery.nack().await.unwrap();
+    assert_eq!(soon(reader.recv()).await.unwrap().payload(), delivery.payload());
 }
 
 async fn a_schema_of_another_kind_fails_creation(server: Server) {

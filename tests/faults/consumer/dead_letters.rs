@@ -73,6 +73,22 @@ async fn a_refused_dead_letter_is_reported_and_tried_again() {
 }
 
 #[tokio::test]
+async fn dead_letters_go_on_after_their_producer_has_ended() {
+    let rig = Rig::start().await;
+    rig.store_each(0..2);
+    let consumer = rig.consumer().dead_letters(DeadLetters::after(0)).subscribe().await.unwrap();
+    let [first, second] = receive(&consumer, 2).await.try_into().unwrap();
+    first.nack().await.unwrap();
+    eventually("the first is stored", async || consumer.stats().dead_lettered() == 1).await;
+    let refusal = rig.broker.on(CommandKind::Producer).fail(ErrorCode::TopicNotFound);
+    rig.broker.unload(DEAD_LETTERS).unwrap();
+    eventually("the producer is refused", async || refusal.hits() == 1).await;
+    second.nack().await.unwrap();
+    rig.all_acked().await;
+    assert_eq!(rig.broker.message_count(DEAD_LETTERS), 2);
+}
+
+#[tokio::test]
 async fn identical_consumers_each_get_their_dead_letter_through() {
     let rig = Rig::start().await;
     let builder =
