@@ -10,6 +10,7 @@ mod harness;
 mod jetstream;
 mod pulsar_consumer;
 mod pulsar_consumer_worker;
+mod pulsar_faults;
 mod pulsar_producer;
 mod pulsar_topics;
 #[cfg(all(feature = "avro", feature = "json", feature = "protobuf"))]
