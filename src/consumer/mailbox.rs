@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
@@ -58,6 +58,8 @@ pub(super) struct Mailbox {
     pub unfinished: AtomicUsize,
     /// The memory of messages that wait to be redelivered or forwarded.
     pub held_bytes: AtomicUsize,
+    /// The actor's current [`Stamp::restarts`](super::parcel::Stamp).
+    pub restarts: AtomicU32,
     pub is_connected: AtomicBool,
     pub is_active: AtomicBool,
     is_closed: AtomicBool,
@@ -106,6 +108,7 @@ impl Mailbox {
             waker,
             unfinished: 0.into(),
             held_bytes: 0.into(),
+            restarts: 0.into(),
             is_connected: false.into(),
             is_active: false.into(),
             is_closed: false.into(),

@@ -83,11 +83,14 @@ impl DeferredAcks {
     /// A server that aborts acks resends more than their messages: whole batches, or everything unacked. The consumer
     /// would then have two copies of some, and each second copy would fail another transaction.
     pub async fn give_back(self) {
+        // Marked either way, so that a handler which returns `Ok` does not ack them after all.
+        let marked = self.places.values().filter(|place| place.parcel.mark_nacked(place.slot, place.attempt));
+        let marked: Vec<_> = marked.cloned().collect();
         if self.is_in_doubt {
             let _ = self.ask(Step::StartOver).await;
             return;
         }
-        for place in self.places.into_values().filter(|place| place.parcel.mark_nacked(place.slot, place.attempt)) {
+        for place in marked {
             // The server frees the messages of a consumer that is closed.
             let _ = self.mailbox.send(Command::Nack(place, Some(Duration::ZERO)));
         }

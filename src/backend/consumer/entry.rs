@@ -22,8 +22,11 @@ pub(crate) struct Entry {
     pub ticket: Ticket,
     /// How many places the batch has, or `None` for a single message, whose id has no index.
     pub batch_size: Option<u32>,
-    /// Never empty, and in rising order. Places that are left out count as acked.
+    /// Never empty, and in rising order. Places that are left out count as acked, unless they are `withheld`.
     pub messages: SmallVec<[Slot; 1]>,
+    /// A set bit for each place that the server left out. No ack may cover those, because an open
+    /// transaction may hold them, and abort. The server finishes the entry by itself when no place is left.
+    pub withheld: Option<Box<Words>>,
     pub payloads: Bytes,
     pub metadata: Bytes,
     /// Reads one message's part of `metadata`, for its key, properties and event time. It runs on the application's
@@ -88,6 +91,7 @@ impl Entry {
             ticket,
             batch_size: None,
             messages: SmallVec::from_buf([slot]),
+            withheld: None,
             payloads,
             metadata,
             decode,

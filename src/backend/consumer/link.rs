@@ -141,11 +141,12 @@ pub(crate) trait Link: Send {
 
 /// What a link reports.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "nearly every event is a delivery, and a box would allocate for each")]
 pub(crate) enum Event {
     /// It uses as much credit as it has messages.
     Delivered(Entry),
-    /// That much credit was used up without a delivery: on a corrupt entry or a chunk, say, or by a request that lapsed.
-    /// The actor grants it anew.
+    /// That much credit was used up without a delivery: on a corrupt entry or a chunk, say. It is a sign of life, and
+    /// the actor grants the credit anew.
     Refund(u32),
     /// The server wants to know when the application has taken everything delivered so far. The actor answers with
     /// [`Link::caught_up`]. A new checkpoint replaces one that has no answer yet.

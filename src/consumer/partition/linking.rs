@@ -167,6 +167,7 @@ impl Partition {
 
     fn seek(&mut self, start: Start, reply: Reply, now: Instant) {
         let Some(link) = self.take_link(Phase::Waiting(now)) else { return };
+        self.state.expect_silence(now);
         let settings = &self.mailbox.shared.settings;
         if settings.is_reader() {
             self.start = Some(start);

@@ -17,6 +17,7 @@ impl Partition {
                 // Any later link starts over by itself.
                 if matches!(self.phase, Phase::Linked(_)) {
                     self.take_link(Phase::Waiting(now));
+                    self.state.expect_silence(now);
                 }
                 self.state.start_over();
             }

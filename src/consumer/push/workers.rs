@@ -64,6 +64,9 @@ where
             while let Some(job) = next {
                 self.run(&job.place).await;
                 next = job.key.and_then(|key| self.next_of_key(key));
+                if next.is_some() && self.owner.shared.queue.is_paused() {
+                    control.until(Order::Drain, self.owner.shared.queue.resumed()).await;
+                }
             }
         }
     }
@@ -121,8 +124,8 @@ where
 
     async fn run(&self, place: &Place) {
         let mailbox = &place.parcel.mailbox;
-        if mailbox.is_closed() {
-            // It could not be acked, so the next consumer would do it again.
+        // It could not be acked, or the rest of the queue has been discarded by a seek or to be delivered anew.
+        if mailbox.is_closed() || place.parcel.stamp.restarts != mailbox.restarts.load(Relaxed) {
             return;
         }
         let outcome = AssertUnwindSafe(async { (self.handler)(place.clone()).await }).catch_unwind().await;

@@ -210,6 +210,20 @@ impl Queue {
         self.changed.notify_waiters();
     }
 
+    pub fn is_paused(&self) -> bool {
+        let inner = self.inner.lock();
+        inner.is_paused && inner.end.is_none()
+    }
+
+    /// Waits until it is not paused, or has ended.
+    pub async fn resumed(&self) {
+        while let changed = self.changed()
+            && self.is_paused()
+        {
+            changed.await;
+        }
+    }
+
     /// Hands out `why` from now on, and says whether this call was the first.
     pub fn end(&self, why: Error) -> bool {
         let mut inner = self.inner.lock();

@@ -27,6 +27,8 @@ pub struct Wire {
     actor: Option<Waker>,
     /// When the actor last took a sign of life from it.
     pub last_heard: Option<Instant>,
+    /// When the actor gave it up to seek.
+    pub sought_at: Option<Instant>,
 }
 
 impl Wire {
@@ -186,7 +188,7 @@ impl Link for ModelLink {
             Event::Refund(messages) => self.balance -= i64::from(*messages),
             _ => {}
         }
-        if matches!(event, Event::Delivered(_) | Event::Heartbeat) {
+        if matches!(event, Event::Delivered(_) | Event::Refund(_) | Event::Heartbeat) {
             server.wire.last_heard = Some(server.now);
         }
         Poll::Ready(event)
@@ -202,6 +204,8 @@ impl Link for ModelLink {
 
     fn seek(self: Box<Self>, start: Start) -> BoxFuture<'static, Result<()>> {
         let Start::At(id) = start else { unreachable!("the user seeks to ids") };
+        let now = self.model.server.lock().now;
+        self.model.server.lock().wire.sought_at = Some(now);
         let (sought, model) = (self.ask(|reply| Request::Seek(id.entry, reply)), self.model.clone());
         Box::pin(async move {
             sought.await?;

@@ -165,6 +165,7 @@ impl Server {
             ticket: Ticket { id, token: [self.links.to_le_bytes(), self.seeks.to_le_bytes()].concat().into() },
             batch_size: entry.is_batch.then_some(entry.size),
             messages: (0..entry.size).filter(|index| entry.remembered >> index & 1 == 0).map(slot).collect(),
+            withheld: (entry.remembered != 0).then(|| Box::new([entry.remembered].into())),
             payloads: Bytes::from_static(&PAYLOADS[..entry.bytes]),
             metadata: Bytes::new(),
             decode: |_| Envelope::default(),

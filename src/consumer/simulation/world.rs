@@ -318,7 +318,9 @@ impl World<'_> {
         assert!(self.close_deadline.is_none_or(|deadline| self.now < deadline), "a close is past its deadline");
         assert!(self.user.calls.iter().filter_map(|call| call.deadline).all(|due| self.now < due), "a call is overdue");
         if let (Some(interval), Some((time, errors_then))) = (shared.settings.spec.idle_heartbeat, self.heard) {
-            let is_alarm_due = self.now >= time + 2 * interval && !self.mailbox.is_closed();
+            let sought_at = self.model.server.lock().wire.sought_at;
+            let is_seeking = sought_at.is_some_and(|time| self.now < time + shared.settings.operation_timeout);
+            let is_alarm_due = self.now >= time + 2 * interval && !is_seeking && !self.mailbox.is_closed();
             assert!(!is_alarm_due || errors > errors_then, "the server's silence went unreported");
         }
     }

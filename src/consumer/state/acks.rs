@@ -76,6 +76,11 @@ impl Acks {
         self.partial.get(id)
     }
 
+    /// The rest of that batch was never here. It is most likely acked, and the record would outlive the batch.
+    pub fn forget_rest_of(&mut self, id: &MessageId) {
+        self.partial.remove(id);
+    }
+
     /// Replies once the server has everything added so far.
     pub fn confirm(&mut self, reply: Reply, now: Instant) {
         let serial = self.last_serial + u64::from(!self.unsent.is_empty());

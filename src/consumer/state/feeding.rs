@@ -50,7 +50,9 @@ impl State {
         self.leave_out_what_is_done(&mut entry);
         if entry.messages.is_empty() {
             if !self.shared.settings.is_reader() {
-                self.acks.add(Ack { ticket: entry.ticket, remaining: None, cumulative: false, terminated: false });
+                let (id, remaining) = (entry.ticket.id, entry.batch_size.zip(entry.withheld.map(|words| *words)));
+                self.acks.add(Ack { ticket: entry.ticket, remaining, cumulative: false, terminated: false });
+                self.acks.forget_rest_of(&id);
             }
             return;
         }

@@ -23,6 +23,11 @@ impl Watchdog {
         }
     }
 
+    /// Raises no alarm before `until`, unless something is heard first.
+    pub fn excuse(&mut self, until: Instant) {
+        self.due = self.due.map(|due| due.max(until));
+    }
+
     /// How long the silence has lasted, if it is time to say so.
     pub fn check(&mut self, now: Instant) -> Option<Duration> {
         self.due.filter(|&due| due <= now)?;

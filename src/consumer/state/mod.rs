@@ -28,6 +28,7 @@ use super::queue::{LaneState, Run};
 use super::shared::{ActiveChange, Shared};
 use crate::backend::LinkError;
 use crate::backend::consumer::{Capabilities, Event, Link, Redelivery, Ticket};
+use crate::time::after;
 use crate::{Error, ErrorKind, MessageId, SubscriptionType};
 
 /// A message to publish elsewhere, and then to ack.
@@ -132,6 +133,11 @@ impl State {
         self.acks.resend();
     }
 
+    /// The actor gives its link up on purpose, so the server has the operation timeout before it is called silent.
+    pub fn expect_silence(&mut self, now: Instant) {
+        self.watchdog.excuse(after(now, self.shared.settings.operation_timeout));
+    }
+
     /// Nothing from before a seek is delivered, acked or redelivered after it.
     pub fn on_sought(&mut self, floor: Option<MessageId>) {
         self.start_over();
@@ -151,6 +157,7 @@ impl State {
     pub fn start_over(&mut self) -> Vec<Ticket> {
         self.publish();
         self.stamp.restarts += 1;
+        self.mailbox.restarts.store(self.stamp.restarts, Relaxed);
         self.nacked.clear();
         self.taken.clear();
         self.ledger.clear();
@@ -168,7 +175,10 @@ impl State {
                 self.watchdog.hear(now);
                 self.on_delivered(entry);
             }
-            Event::Refund(messages) => self.spend(messages),
+            Event::Refund(messages) => {
+                self.watchdog.hear(now);
+                self.spend(messages);
+            }
             Event::Checkpoint => self.on_checkpoint(),
             Event::Heartbeat => self.watchdog.hear(now),
             Event::PullEnded { id, unfilled, error } => self.on_pull_ended(id, unfilled, error, now),

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::{Held, Letter, State};
-use crate::backend::consumer::{Ack, Link, Redelivery};
+use crate::backend::consumer::{Ack, Link, Redelivery, Words};
 use crate::consumer::mailbox::Reply;
 use crate::consumer::parcel::{Parcel, Place};
 use crate::consumer::queue::Run;
@@ -33,7 +33,7 @@ impl State {
 
     pub fn collect_acks(&mut self, all: bool) {
         let new = self.mailbox.take_acks(all);
-        new.parcels.iter().for_each(|parcel| self.add_ack(parcel, false));
+        new.parcels.iter().for_each(|parcel| self.add_ack(parcel, None));
         if let Some(place) = new.cumulative.filter(|place| place.parcel.stamp.seeks == self.stamp.seeks) {
             self.ack_through(&place);
         }
@@ -43,17 +43,22 @@ impl State {
         }
     }
 
-    fn add_ack(&mut self, parcel: &Parcel, cumulative: bool) {
+    /// With `through`, the ack is cumulative up to that slot.
+    fn add_ack(&mut self, parcel: &Parcel, through: Option<u32>) {
         let newly_acked = parcel.newly_acked();
-        if parcel.stamp.seeks == self.stamp.seeks && (newly_acked > 0 || cumulative) {
+        if parcel.stamp.seeks == self.stamp.seeks && (newly_acked > 0 || through.is_some()) {
             self.shared.counters.acked.add(newly_acked.into());
-            let size = parcel.entry.batch_size.filter(|_| !parcel.is_finished());
+            let (entry, is_finished) = (&parcel.entry, parcel.is_finished());
+            let size = entry.batch_size.filter(|_| !is_finished || entry.withheld.is_some());
             self.acks.add(Ack {
-                ticket: parcel.entry.ticket.clone(),
-                remaining: size.map(|size| (size, parcel.unacked())),
-                cumulative,
+                ticket: entry.ticket.clone(),
+                remaining: size.map(|size| (size, left_of(parcel, through))),
+                cumulative: through.is_some(),
                 terminated: parcel.is_terminated.load(Relaxed),
             });
+            if is_finished && size.is_some() {
+                self.acks.forget_rest_of(&entry.ticket.id);
+            }
         }
     }
 
@@ -68,11 +73,11 @@ impl State {
         if !is_native {
             for earlier in self.ledger.take_before(parcel.entry.ticket.id) {
                 earlier.mark_all(0..earlier.len());
-                self.add_ack(&earlier, false);
+                self.add_ack(&earlier, None);
             }
         }
         parcel.mark_all(0..slot + 1);
-        self.add_ack(parcel, is_native);
+        self.add_ack(parcel, is_native.then_some(*slot));
     }
 
     pub(super) fn keeps_ledger(&self) -> bool {
@@ -115,7 +120,7 @@ impl State {
         } else {
             place.parcel.is_terminated.store(true, Relaxed);
             place.parcel.mark(place.slot);
-            self.add_ack(&place.parcel, false);
+            self.add_ack(&place.parcel, None);
         }
     }
 
@@ -237,7 +242,7 @@ impl State {
             Ok(()) => {
                 self.shared.counters.dead_lettered.add(letter.retry_delay.is_none().into());
                 letter.message.parcel.mark(letter.message.slot);
-                self.add_ack(&letter.message.parcel, false);
+                self.add_ack(&letter.message.parcel, None);
             }
             // It stays unacked, for the next consumer.
             Err(_) if self.mailbox.is_closed() => {}
@@ -267,4 +272,16 @@ impl State {
     pub fn take_refusal(&mut self) -> Option<Error> {
         self.refusal.take()
     }
+}
+
+/// The places of a batch that its ack must leave alone. A cumulative one covers even those withheld before its slot.
+fn left_of(parcel: &Parcel, through: Option<u32>) -> Words {
+    let covered = through.map_or(0, |slot| parcel.slot(slot).index);
+    let mut words = parcel.unacked();
+    for ((word, withheld), first) in
+        words.iter_mut().zip(parcel.entry.withheld.as_deref().into_iter().flatten()).zip((0..).step_by(64))
+    {
+        *word |= withheld & u64::MAX.unbounded_shl(covered.saturating_sub(first));
+    }
+    words
 }

@@ -14,6 +14,7 @@ contract_tests! {
         a_new_subscription_starts_at_the_latest_message_by_default,
         a_start_at_an_id_applies_only_to_a_new_subscription,
         a_seek_delivers_its_target_next_and_nothing_fetched_before,
+        seeks_amid_deliveries_raise_no_mismatch,
         a_time_is_a_position_for_consumers_and_readers,
         a_reader_goes_through_all_partitions_and_knows_when_it_is_done,
         a_reader_starts_and_seeks_within_a_batch,
@@ -113,4 +114,22 @@ async fn a_reader_from_the_latest_has_only_what_comes_later(server: Server) {
     assert!(!reader.has_more().await.unwrap());
     store_numbers(&client, &topic, 3..5).await;
     assert_eq!(read_all(&reader).await, [3, 4]);
+}
+
+async fn seeks_amid_deliveries_raise_no_mismatch(server: Server) {
+    let (client, topic) = filled(&server, 0).await;
+    for batch in 0..5 {
+        store_numbers(&client, &topic, batch * 200..(batch + 1) * 200).await;
+    }
+    let errors = Seen::default();
+    let consumer = from_start(&client, &topic).queue_size(50).idle_heartbeat(ms(100));
+    let consumer = consumer.on_error(errors.recorder()).subscribe().await.unwrap();
+    let targets = ids(&client, &topic, 1000).await;
+    for target in [0, 950, 310, 0, 599] {
+        consumer.seek(targets[target as usize]).await.unwrap();
+        assert_eq!(consume(&consumer, 10).await, range(target..target + 10));
+    }
+    // A mismatch takes a few quiet intervals to show.
+    tokio::time::sleep(ms(600)).await;
+    assert!(errors.all().iter().all(|error| error.sequence_mismatch().is_none()), "{:?}", errors.all());
 }

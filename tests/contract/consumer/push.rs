@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::StreamExt;
 use pulsix::pulsar::Compression;
 use pulsix::schema::{Schema, SchemaInfo};
-use pulsix::{BoxError, Bytes, ErrorKind, Message, SubscriptionType};
+use pulsix::{BoxError, Bytes, ErrorKind, Message, Position, SubscriptionType};
 use tokio::sync::{Semaphore, mpsc};
 
 use super::{filled, from_start, ms, range};
@@ -23,6 +23,7 @@ contract_tests! {
         the_stream_ends_when_the_consumer_closes,
         a_channel_is_filled_no_faster_than_it_is_read,
         handlers_run_at_once_but_in_order_for_each_key,
+        messages_that_wait_for_their_key_do_not_outlast_a_seek,
         a_failed_or_panicking_handler_has_its_message_again,
         a_stop_finishes_the_messages_in_hand_and_leaves_the_rest,
         a_paused_consumer_hands_out_nothing_until_it_resumes,
@@ -111,6 +112,26 @@ async fn handlers_run_at_once_but_in_order_for_each_key(server: Server) {
     running.stop().await.unwrap();
     assert!((0..5).all(|key| seen.iter().filter(|&&n| n % 5 == key).is_sorted()), "{seen:?}");
     assert_eq!((sorted(seen), consumer.stats().acked()), (range(0..400), 400));
+}
+
+async fn messages_that_wait_for_their_key_do_not_outlast_a_seek(server: Server) {
+    let (client, topic) = filled(&server, 0).await;
+    let keyed = |n: u32| Message::new(n.to_string()).key("k");
+    store(&client, &topic, (0..10).map(keyed)).await;
+    let consumer = from_start(&client, &topic).subscribe().await.unwrap();
+    let (seen, gate) = (Seen::default(), Arc::new(Semaphore::new(0)));
+    let (record, entrance) = (seen.recorder(), gate.clone());
+    let _running = consumer.handle(2, move |delivery| {
+        record(number(&delivery));
+        let entrance = entrance.clone();
+        async move { Ok(entrance.acquire().await.map(drop)?) }
+    });
+    seen.at_least(1).await;
+    eventually("the others wait behind the first", async || consumer.stats().received() == 10).await;
+    consumer.seek(Position::Latest).await.unwrap();
+    store(&client, &topic, [keyed(10)]).await;
+    gate.add_permits(1);
+    assert_eq!(seen.at_least(2).await, [0, 10]);
 }
 
 async fn a_failed_or_panicking_handler_has_its_message_again(server: Server) {

@@ -1,6 +1,6 @@
 //! Idle heartbeats, and deliveries that go missing.
 
-use pulsix::testing::CommandKind;
+use pulsix::testing::{CommandKind, Corruption, Entry};
 use pulsix::{ErrorKind, Position, SubscriptionType};
 
 use super::{Rig, TOPIC, ms, range};
@@ -29,6 +29,31 @@ async fn a_lost_delivery_is_reported_once_and_resuming_misses_nothing() {
         eventually("it has probed again", async || rig.count(CommandKind::ConsumerStats) > probes + 3).await;
         assert_eq!(errors.all().iter().filter(|error| error.sequence_mismatch().is_some()).count(), 1);
     }
+}
+
+#[tokio::test]
+async fn a_corrupt_entry_does_not_hide_the_loss_of_the_next() {
+    for corruption in [Corruption::Checksum, Corruption::Metadata, Corruption::BatchCount(0), Corruption::Truncated] {
+        let (rig, errors) = (Rig::start().await, Seen::default());
+        let consumer = rig.consumer().idle_heartbeat(ms(200)).on_error(errors.recorder()).subscribe().await.unwrap();
+        rig.store(Entry::batch(["1"]).corrupt(corruption));
+        errors.find(|error| error.kind() == ErrorKind::Protocol).await;
+        rig.broker.lose_deliveries(TOPIC, 1);
+        rig.store_each(7..8);
+        assert_eq!(consume(&consumer, 1).await, [7], "{corruption:?}");
+        rig.all_acked().await;
+    }
+}
+
+#[tokio::test]
+async fn a_slow_seek_is_no_missed_heartbeat() {
+    let (rig, errors) = (Rig::start().await, Seen::default());
+    let consumer = rig.consumer().idle_heartbeat(ms(1500)).on_error(errors.recorder()).subscribe().await.unwrap();
+    rig.broker.on(CommandKind::Seek).delay(ms(3300));
+    consumer.seek(Position::Earliest).await.unwrap();
+    assert_eq!(consumer.stats().errors(), 0, "{:?}", errors.all());
+    rig.broker.stop_reading();
+    errors.find(|error| error.kind() == ErrorKind::MissedHeartbeat).await;
 }
 
 #[tokio::test]

@@ -1,10 +1,14 @@
 //! What stays unacked after a transaction, and what its consumer gets next.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use pulsix::transaction::{CommitError, CommitOutcome};
 use pulsix::{Client, Delivery, ErrorKind, SubscriptionType};
 
-use super::{Topic, begin, connect, text};
-use crate::support::{eventually, pulsar_admin};
+use super::{Topic, begin, connect, subscribe, text};
+use crate::support::consuming::Seen;
+use crate::support::{Direction, Proxy, eventually, pulsar_admin, pulsar_url, soon};
 
 const KINDS: [SubscriptionType; 2] = [SubscriptionType::Exclusive, SubscriptionType::Shared];
 
@@ -120,4 +124,75 @@ async fn another_clients_delivery_is_refused() {
     let transaction = begin(&connect().await).await;
     assert_eq!(transaction.ack(&topic.take(1).await[0]).unwrap_err().kind(), ErrorKind::Invalid);
     assert_eq!(transaction.commit().await.unwrap_err().outcome(), CommitOutcome::Aborted);
+}
+
+#[tokio::test]
+#[ignore = "needs a real Pulsar: tests/servers/run"]
+async fn plain_acks_leave_alone_what_an_open_transaction_holds_of_their_batch() {
+    /// After the two lengths of a frame comes its type, as field 1. This command's last byte is the verdict.
+    const END_TRANSACTION: [u8; 2] = [0x08, 56];
+    let [exclusive, shared] = KINDS;
+    for (kind, is_cumulative) in [(exclusive, false), (exclusive, true), (shared, false)] {
+        let proxy = Proxy::start(&pulsar_url()).await;
+        let (holder, other) = (Client::connect(proxy.url()).await.unwrap(), connect().await);
+        let topic = Topic::with(&holder, kind).await;
+        topic.store(["plain", "held"]).await;
+        let (deliveries, ends, aborts) = (topic.take(2).await, Seen::default(), Arc::new(AtomicBool::new(false)));
+        let (note_end, is_aborting) = (ends.recorder(), aborts.clone());
+        proxy.intercept(move |direction, bytes| {
+            if direction == Direction::ToServer && bytes.get(8..10) == Some(&END_TRANSACTION) {
+                if is_aborting.load(SeqCst) {
+                    *bytes.last_mut().unwrap() = 1
+                } else {
+                    bytes.clear()
+                }
+                note_end(());
+            }
+        });
+        let (_, successor) = tokio::join!(commit(&holder, &deliveries[1..]), async {
+            ends.at_least(1).await;
+            topic.consumer.close().await.unwrap();
+            let successor = subscribe(&other, &topic.name, kind).await;
+            let rest = soon(successor.recv()).await.unwrap();
+            assert_eq!((text(&rest), successor.stats().queued()), ("plain".to_owned(), 0));
+            if is_cumulative {
+                rest.ack_cumulative().await.unwrap()
+            } else {
+                rest.ack().await.unwrap()
+            }
+            successor.flush_acks().await.unwrap();
+            aborts.store(true, SeqCst);
+            proxy.cut();
+            successor
+        });
+        let topic = Topic { consumer: successor, ..topic };
+        assert_eq!(topic.drain().await, ["held"], "{kind:?}, cumulative: {is_cumulative}");
+        assert_eq!(topic.backlog().await, [""; 0]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a real Pulsar: tests/servers/run"]
+async fn a_handler_that_ignores_a_failed_commit_does_not_ack_its_message() {
+    let client = connect().await;
+    let (input, other) = (Topic::new(&client).await, Topic::new(&client).await);
+    input.store(["a"]).await;
+    other.store(["x"]).await;
+    let acked = other.take(1).await.remove(0);
+    acked.ack_confirmed().await.unwrap();
+    let outcomes = Seen::default();
+    let record = outcomes.recorder();
+    // Paused, so that only the first delivery is handled.
+    let consumer = input.consumer.clone();
+    let running = input.consumer.handle(1, move |delivery| {
+        let (client, acked, record) = (client.clone(), acked.clone(), record.clone());
+        consumer.pause();
+        async move {
+            record(commit(&client, [&delivery, &acked]).await.map_err(|error| error.outcome()));
+            Ok(())
+        }
+    });
+    assert_eq!(outcomes.at_least(1).await, [Err(CommitOutcome::Aborted)]);
+    running.stop().await.unwrap();
+    assert_eq!(input.backlog().await, ["a"]);
 }

@@ -104,7 +104,7 @@ impl ConsumerLink {
     fn on_message(&mut self, command: &CommandMessage, rest: &Bytes) {
         let (stated_charge, stored) = unpack::parse(command, rest);
         let charge = stated_charge.unwrap_or(1).min(LARGEST_BATCH);
-        self.permits.charge(charge, stated_charge.is_some() && stored.is_ok());
+        self.permits.charge(charge);
         let id = if self.is_stored() {
             EntryId::from(&command.message_id)
         } else {
@@ -130,7 +130,9 @@ impl ConsumerLink {
         if charge > delivered {
             self.events.push_back(Event::Refund(charge - delivered));
         }
-        if stated_charge > Some(LARGEST_BATCH) {
+        // A count that may be off would hide a lost delivery, or show one that is none.
+        let looks_for_losses = self.partition.spec().idle_heartbeat.is_some() && self.is_stored();
+        if stated_charge.map_or(looks_for_losses, |charge| charge > LARGEST_BATCH) {
             let error = Error::new(ErrorKind::Unavailable, "subscribing again to reset the permits");
             self.events.push_back(Event::Lost(error.into()));
         }

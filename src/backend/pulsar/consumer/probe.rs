@@ -9,8 +9,6 @@ pub(super) struct Permits {
     suspicion: Option<i64>,
     /// The gap that is known to mean nothing.
     offset: i64,
-    /// An entry arrived whose cost could not be told, so the next lasting gap is taken as the offset.
-    is_unsure: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -26,10 +24,9 @@ impl Permits {
         self.granted += i64::from(permits);
     }
 
-    pub fn charge(&mut self, permits: u32, is_certain: bool) {
+    pub fn charge(&mut self, permits: u32) {
         self.charged += i64::from(permits);
         self.suspicion = None;
-        self.is_unsure |= !is_certain;
     }
 
     pub fn granted(&self) -> i64 {
@@ -47,12 +44,11 @@ impl Permits {
         let gap = granted.saturating_sub(brokers_balance).saturating_sub(self.charged).saturating_sub(self.offset);
         let is_lasting = self.suspicion.replace(gap) == Some(gap);
         if gap == 0 {
-            self.is_unsure = false;
             Verdict::Complete
         } else if !is_lasting {
             Verdict::Undecided
-        } else if gap < 0 || self.is_unsure {
-            (self.offset, self.is_unsure) = (self.offset.saturating_add(gap), false);
+        } else if gap < 0 {
+            self.offset = self.offset.saturating_add(gap);
             Verdict::Undecided
         } else {
             Verdict::Missing(gap.unsigned_abs())
@@ -68,19 +64,19 @@ mod tests {
     fn only_the_same_gap_twice_with_nothing_between_is_a_loss() {
         let mut permits = Permits::default();
         permits.grant(10);
-        permits.charge(3, true);
+        permits.charge(3);
         assert_eq!(permits.compare(10, 7), Verdict::Complete);
         assert_eq!(permits.compare(10, 5), Verdict::Undecided);
-        permits.charge(2, true);
+        permits.charge(2);
         assert_eq!(permits.compare(10, 3), Verdict::Undecided);
         assert_eq!(permits.compare(10, 3), Verdict::Missing(2));
     }
 
     #[test]
-    fn an_entry_of_unknown_cost_raises_no_alarm() {
+    fn an_entry_that_cost_less_than_it_seemed_raises_no_alarm() {
         let mut permits = Permits::default();
         permits.grant(10);
-        permits.charge(1, false);
+        permits.charge(7);
         let verdicts = [(); 3].map(|()| permits.compare(10, 5));
         assert_eq!(verdicts, [Verdict::Undecided, Verdict::Undecided, Verdict::Complete]);
     }

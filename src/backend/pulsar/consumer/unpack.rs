@@ -7,7 +7,7 @@ use bytes::Bytes;
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
-use crate::backend::consumer::{Entry, Slot, Ticket};
+use crate::backend::consumer::{Entry, Slot, Ticket, Words};
 use crate::backend::pulsar::wire::batch::{self, FieldsView};
 use crate::backend::pulsar::wire::compression::decompress_entry;
 use crate::backend::pulsar::wire::entry::{EntryError, RawEntry};
@@ -66,14 +66,20 @@ pub(super) fn unpack(
 
     let batch = batch::split(&payloads, count)?;
     let batch_size = Some(batch.remaining() as u32);
-    let is_acked = |index: u32| {
+    let is_left_out = |index: u32| {
         let word = command.ack_set.get(index as usize / 64);
-        !command.ack_set.is_empty() && word.is_none_or(|word| word >> (index % 64) & 1 == 0)
+        word.is_none_or(|word| word >> (index % 64) & 1 == 0)
     };
     let mut messages = SmallVec::with_capacity(batch.remaining());
+    let words = batch.remaining().div_ceil(64);
+    let mut withheld = (!command.ack_set.is_empty()).then(|| Box::new(Words::from_elem(0, words)));
     for (index, message) in (0..).zip(batch) {
         let message = message?;
-        if !message.fields.compacted_out && !is_acked(index) {
+        if let Some(word) = withheld.as_mut().and_then(|words| words.get_mut(index as usize / 64))
+            && is_left_out(index)
+        {
+            *word |= 1 << (index % 64);
+        } else if !message.fields.compacted_out {
             let (payload, metadata) = (within(&payloads, message.payload), within(&payloads, message.metadata));
             messages.push(Slot { index, payload, metadata, is_tombstone: message.fields.null_value });
         }
@@ -82,6 +88,7 @@ pub(super) fn unpack(
         ticket,
         batch_size,
         messages,
+        withheld,
         metadata: payloads.clone(),
         payloads,
         decode: decode_batched,
