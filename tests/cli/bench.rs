@@ -34,6 +34,7 @@ async fn the_default_set_prints_a_table_and_draws_a_plot_of_each_scenario() {
         assert!(page.contains(&format!("<section id=\"{name}\">")));
     }
     assert_eq!(page.matches("<svg").count(), 4);
+    assert_eq!(page.matches("In this run:").count(), 4);
     assert!(page.contains("the broker reads nothing"), "the fault is not marked");
     assert!(["<script", "<link", "src=", "url("].iter().all(|outside| !page.contains(outside)));
 }

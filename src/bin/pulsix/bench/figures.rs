@@ -158,6 +158,13 @@ pub struct Sample {
     pub p99_ms: Option<f64>,
 }
 
+impl Sample {
+    /// Stored, and not yet fetched by the consumer.
+    pub fn on_broker(&self) -> u64 {
+        self.stored.saturating_sub(self.consumed + self.prefetched)
+    }
+}
+
 impl Figures {
     /// All that is known before the audit.
     pub fn gather(trial: &Trial, load: &Load, sampler: Sampler, (flush, close): (Call, Call), limit: usize) -> Self {

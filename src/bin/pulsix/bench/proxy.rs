@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
@@ -37,10 +37,12 @@ struct Shared {
 }
 
 impl Proxy {
-    /// `server` is a `host:port`.
-    pub fn start(server: String) -> io::Result<Self> {
-        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        listener.set_nonblocking(true)?;
+    /// `server` is a `host:port`. Call it within a runtime.
+    pub fn start(server: String, receive_buffer: Option<u32>) -> io::Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        receive_buffer.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let listener = socket.listen(128)?.into_std()?;
         let address = listener.local_addr()?;
         let (fault, cut, bytes_to_server) = Default::default();
         let shared = Arc::new(Shared { server, fault, cut, bytes_to_server });

@@ -47,6 +47,10 @@ impl Trial {
     pub fn has_fault(&self, is_meant: impl FnOnce(Fault) -> bool) -> bool {
         self.fault.is_some_and(|window| is_meant(window.fault))
     }
+
+    pub fn slows_the_consumer(&self) -> bool {
+        self.has_fault(|fault| matches!(fault, Fault::SlowConsumer { .. }))
+    }
 }
 
 /// When a sender's messages are due.

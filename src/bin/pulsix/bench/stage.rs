@@ -29,8 +29,8 @@ enum Venue {
 impl Stage {
     pub async fn embedded(trial: &Trial) -> anyhow::Result<Self> {
         let mut builder = Broker::builder().deduplication(true).memory_limit(BROKER_MEMORY);
-        if trial.has_fault(|fault| matches!(fault, Fault::StopReading | Fault::LimitRate { .. })) {
-            builder = builder.receive_buffer(256 << 10);
+        if let Some(bytes) = receive_buffer(trial) {
+            builder = builder.receive_buffer(bytes);
         }
         let broker = builder.start().await.context("cannot start the embedded broker")?;
         let topic = "bench".to_owned();
@@ -47,7 +47,7 @@ impl Stage {
                 let no_tls = || CannotRun("a TLS connection cannot be led through the local proxy".into());
                 let (hosts, login) = crate::connection::split_login(url);
                 let (scheme, host) = first_plain_host(&hosts).ok_or_else(no_tls)?;
-                let proxy = Proxy::start(host).context("cannot start the local proxy")?;
+                let proxy = Proxy::start(host, receive_buffer(trial)).context("cannot start the local proxy")?;
                 let url = format!("{scheme}://{login}{}", proxy.address());
                 Some((proxy, url))
             }
@@ -134,6 +134,11 @@ impl Drop for HealOnDrop<'_> {
             Venue::Server { proxy, .. } => proxy.iter().for_each(|(proxy, _)| proxy.set_fault(None)),
         }
     }
+}
+
+/// Left to itself, the system may buffer all that a broker does not read, and the socket would never block.
+fn receive_buffer(trial: &Trial) -> Option<u32> {
+    trial.has_fault(|fault| matches!(fault, Fault::StopReading | Fault::LimitRate { .. })).then_some(256 << 10)
 }
 
 /// How many partitions the trial's topic should have, where the lab can choose. With 0 it is a plain topic.

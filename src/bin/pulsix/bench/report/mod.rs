@@ -2,11 +2,12 @@
 
 mod panels;
 mod plot;
+mod story;
 
 use std::fmt::Write;
 
 use super::figures::Run;
-use super::scenario::{Pace, Scenario, Trial};
+use super::scenario::{Scenario, Trial};
 use super::{human, table};
 
 pub fn page(scenarios: &[Scenario], runs: &[Run], server: Option<&str>) -> anyhow::Result<String> {
@@ -71,12 +72,17 @@ fn section(html: &mut String, scenario: &Scenario, runs: &[&Run]) -> anyhow::Res
     if let (Some(trial), Some(first)) = (trials.first(), measured.first()) {
         let chart = if trials.len() > 1 { panels::sweep(runs) } else { panels::over_time(trial, first) };
         writeln!(html, "<figure role=\"img\" aria-label=\"{summary}\">\n{}</figure>", plot::svg(&chart)?)?;
-        writeln!(html, "<p class=\"aside\">{}</p>", describe_load(trial, first.message_bytes))?;
+        writeln!(html, "<p class=\"aside\">{}</p>", story::load(trial, first.message_bytes))?;
+        if trials.len() == 1 {
+            writeln!(html, "<p><b>In this run:</b> {}</p>", story::run(trial, first))?;
+        }
     }
 
     let mut remarks: Vec<_> = runs.iter().flat_map(|run| table::remarks(run)).map(|text| escape(&text)).collect();
     remarks.dedup();
-    if let ([figures], [Trial { fault: Some(_), .. }]) = (&measured[..], &trials[..]) {
+    if let ([figures], [trial @ Trial { fault: Some(_), .. }]) = (&measured[..], &trials[..])
+        && !trial.slows_the_consumer()
+    {
         remarks.extend(figures.worst_pressure.iter().map(|pressure| {
             format!("at the worst moment, <code>producer.pressure()</code> said: <q>{}</q>", escape(pressure))
         }));
@@ -91,17 +97,6 @@ fn section(html: &mut String, scenario: &Scenario, runs: &[&Run]) -> anyhow::Res
     }
     writeln!(html, "<ul>\n<li>{}</li>\n</ul>\n</section>", remarks.join("</li>\n<li>"))?;
     Ok(())
-}
-
-fn describe_load(trial: &Trial, message_bytes: usize) -> String {
-    let pace = match trial.pace {
-        Pace::Every { period, messages } => {
-            format!("{} every {}", human::exact(messages), human::time(human::millis(period)))
-        }
-        Pace::FlatOut => "as fast as they are accepted".into(),
-    };
-    let senders = if trial.senders == 1 { "one sender".into() } else { format!("{} senders", trial.senders) };
-    format!("Load: messages of {} from {senders}, {pace}.", human::bytes(message_bytes as f64))
 }
 
 fn escape(text: &str) -> String {

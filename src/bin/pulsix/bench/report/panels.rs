@@ -27,7 +27,7 @@ pub fn over_time(trial: &Trial, figures: &Figures) -> Chart {
     let is_paced = matches!(trial.pace, Pace::Every { .. });
     let panels = if trial.target == Some(Target::BoundedProcess) {
         vec![samples.memory(figures.memory.limit_bytes), samples.queue(false)]
-    } else if trial.has_fault(|fault| matches!(fault, Fault::SlowConsumer { .. })) {
+    } else if trial.slows_the_consumer() {
         samples.consumer()
     } else if trial.has_fault(|fault| fault == Fault::StickPartition) {
         vec![samples.partitions(), samples.queue(false), samples.latency()]
@@ -66,6 +66,24 @@ pub fn sweep(runs: &[&Run]) -> Chart {
     Chart { x: Axis::Log(human::count), x_title: Some("max_pending_messages"), fault: None, calls: Vec::new(), panels }
 }
 
+/// The rate of a steady line, or the height of its bursts.
+fn usual(line: &Line) -> f64 {
+    let mut rates: Vec<_> = line.points.iter().filter_map(|&(_, rate)| rate).filter(|&rate| rate > 0.0).collect();
+    rates.sort_by(f64::total_cmp);
+    rates.get(rates.len() / 2).copied().unwrap_or(f64::INFINITY)
+}
+
+fn rate_panel(mut lines: Vec<Line>, load: Option<f64>) -> Panel {
+    let ceiling = load.map_or(f64::INFINITY, |rate| rate * TALLEST_SPIKE);
+    let mut title = "Messages a second";
+    for rate in lines.iter_mut().flat_map(|line| &mut line.points).filter_map(|(_, rate)| rate.as_mut()) {
+        if *rate > ceiling {
+            (*rate, title) = (ceiling, "Messages a second (spikes cut off)");
+        }
+    }
+    Panel { title, y: Axis::Linear(human::count), lines }
+}
+
 struct Samples<'a>(&'a [Sample]);
 
 impl Samples<'_> {
@@ -73,18 +91,9 @@ impl Samples<'_> {
         let due = is_paced.then(|| self.rate("due", GREY, |sample| sample.due));
         let has_failures = self.0.last().is_some_and(|last| last.failed > 0);
         let failed = has_failures.then(|| self.rate("failed", RED, |sample| sample.failed));
-        let most_due = due.iter().flat_map(|line| &line.points).filter_map(|&(_, rate)| rate).reduce(f64::max);
+        let load = due.as_ref().map(usual);
         let stored = Some(self.rate("stored", GREEN, |sample| sample.stored));
-        let mut lines: Vec<_> = [due, stored, failed].into_iter().flatten().collect();
-
-        let ceiling = most_due.map_or(f64::INFINITY, |rate| rate * TALLEST_SPIKE);
-        let mut title = "Messages a second";
-        for rate in lines.iter_mut().flat_map(|line| &mut line.points).filter_map(|(_, rate)| rate.as_mut()) {
-            if *rate > ceiling {
-                (*rate, title) = (ceiling, "Messages a second (spikes cut off)");
-            }
-        }
-        Panel { title, y: Axis::Linear(human::count), lines }
+        rate_panel([due, failed, stored].into_iter().flatten().collect(), load)
     }
 
     fn partitions(&self) -> Panel {
@@ -126,11 +135,11 @@ impl Samples<'_> {
     fn consumer(&self) -> Vec<Panel> {
         let rates = vec![self.rate("stored", GREEN, |s| s.stored), self.rate("consumed", PURPLE, |s| s.consumed)];
         let backlog = vec![
-            self.level("on the broker", AMBER, |s| Some(s.stored.saturating_sub(s.consumed + s.prefetched) as f64)),
+            self.level("on the broker", AMBER, |s| Some(s.on_broker() as f64)),
             self.level("fetched ahead by the consumer", BLUE, |sample| Some(sample.prefetched as f64)),
         ];
         vec![
-            Panel { title: "Messages a second", y: Axis::Linear(human::count), lines: rates },
+            rate_panel(rates, Some(usual(&self.rate("due", GREY, |sample| sample.due)))),
             Panel { title: "Messages not yet consumed", y: Axis::Linear(human::count), lines: backlog },
         ]
     }
