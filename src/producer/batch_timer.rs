@@ -1,8 +1,8 @@
 //! The actor that tells a partition when its open batch has waited long enough.
 //!
-//! Only a partition that is sending arms it, so idle ones cost nothing. One serves all partitions of a producer.
+//! It is armed by a batch's first message, so idle partitions cost nothing. One serves all partitions of a producer.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Weak;
 use std::time::Instant;
 
@@ -12,16 +12,14 @@ use super::mailbox::Mailbox;
 
 #[derive(Default)]
 pub(super) struct BatchTimer {
-    /// At most one for each partition.
-    armed: BTreeMap<(Instant, Option<u32>), Weak<Mailbox>>,
-    /// Where each partition last had its place in `armed`.
-    latest: HashMap<Option<u32>, Instant>,
+    /// At most one for each partition. The number keeps equal times apart.
+    armed: BTreeMap<(Instant, u64), Weak<Mailbox>>,
+    count: u64,
     next: Option<(Instant, SpawnHandle)>,
 }
 
-/// Asks for one tick to `mailbox` at `due`, in place of any that it has yet to get.
+/// Asks for one tick to `mailbox` at `due`.
 pub(super) struct Arm {
-    pub partition: Option<u32>,
     pub mailbox: Weak<Mailbox>,
     pub due: Instant,
 }
@@ -37,11 +35,9 @@ impl Actor for BatchTimer {
 impl Handler<Arm> for BatchTimer {
     type Result = ();
 
-    fn handle(&mut self, Arm { partition, mailbox, due }: Arm, ctx: &mut Context<Self>) {
-        if let Some(replaced) = self.latest.insert(partition, due) {
-            self.armed.remove(&(replaced, partition));
-        }
-        self.armed.insert((due, partition), mailbox);
+    fn handle(&mut self, Arm { mailbox, due }: Arm, ctx: &mut Context<Self>) {
+        self.count += 1;
+        self.armed.insert((due, self.count), mailbox);
         self.sleep_until_first(ctx);
     }
 }
@@ -60,10 +56,10 @@ impl BatchTimer {
 
     fn sleep_until_first(&mut self, ctx: &mut Context<Self>) {
         let Some(&(first, _)) = self.armed.keys().next() else { return };
-        if self.next.is_none_or(|(next, _)| first != next) {
+        if self.next.is_none_or(|(next, _)| first < next) {
             let sleep = ctx.run_later(first.saturating_duration_since(Instant::now()), Self::ring);
-            if let Some((_, replaced)) = self.next.replace((first, sleep)) {
-                ctx.cancel_future(replaced);
+            if let Some((_, later)) = self.next.replace((first, sleep)) {
+                ctx.cancel_future(later);
             }
         }
     }

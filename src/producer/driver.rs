@@ -21,11 +21,10 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 const BYTES_PER_ITEM: usize = 8 * 1024;
 
 /// What takes time, and so is left to whoever runs the [`Driver`]. Each ends with a letter to the mailbox.
-#[derive(Clone, Copy)]
 pub(super) enum Errand {
     /// Open a link, and call [`Mailbox::reconnected`].
     Connect,
-    /// Call [`Mailbox::tick`] at that time, and not at any that was asked for before.
+    /// Call [`Mailbox::tick`] at that time.
     Tick(Instant),
 }
 

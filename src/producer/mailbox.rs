@@ -49,10 +49,8 @@ struct Lanes {
     flushes: VecDeque<Flush>,
     sends: SendLane,
 
-    /// When the batch timer will tick. That is no later than any batch is due, so one that opens need not ask for it.
-    tick: Option<Instant>,
-    /// The actor has just taken a batch, so another is likely to open.
-    expects_batch: bool,
+    /// The batch timer will tick, so a batch that opens need not ask for that.
+    tick_is_coming: bool,
     /// Nothing is in flight, so a batch that opens should leave at once.
     link_is_idle: bool,
     /// The actor, while it has nothing to do.
@@ -69,7 +67,7 @@ pub(super) enum Letter {
     Close(Close),
     Flush(Flush),
     Send(Sealed),
-    /// A tick is wanted at that time, in place of any that is coming.
+    /// A batch is open, and needs a tick at that time.
     Arm(Instant),
 }
 
@@ -110,8 +108,7 @@ impl Mailbox {
             close: None,
             flushes: VecDeque::new(),
             sends: SendLane::new(settings, destination.clone(), semaphore.clone(), ledger.clone(), observer),
-            tick: None,
-            expects_batch: false,
+            tick_is_coming: false,
             link_is_idle: false,
             actor: None,
             refusal: None,
@@ -153,7 +150,7 @@ impl Mailbox {
     /// Lane 3: the batch timer's answer to [`Letter::Arm`].
     pub fn tick(&self, now: Instant) {
         let mut lanes = self.lanes.lock();
-        lanes.tick = None;
+        lanes.tick_is_coming = false;
         if let Some(due) = self.batch_due(&lanes) {
             if due <= now {
                 lanes.sends.seal();
@@ -214,7 +211,7 @@ impl Mailbox {
 
     #[inline]
     fn announce_send(&self, lanes: MutexGuard<'_, Lanes>) {
-        if lanes.sends.has_sealed() || lanes.link_is_idle || lanes.tick.is_none() {
+        if lanes.sends.has_sealed() || lanes.link_is_idle || !lanes.tick_is_coming {
             self.wake_actor(lanes);
         }
     }
@@ -237,32 +234,22 @@ impl Mailbox {
             .or_else(|| lanes.close.take().map(Letter::Close))
             .or_else(|| lanes.flushes.pop_front().map(Letter::Flush))
             .or_else(|| lanes.sends.pop().map(Letter::Send))
-            .or_else(|| self.take_open_batch(&mut lanes, now).map(Letter::Send))
-            .or_else(|| self.next_tick(&mut lanes, now).map(Letter::Arm));
-        match &letter {
-            Some(Letter::Send(_)) => lanes.expects_batch = self.settings.batches_wait(),
-            Some(_) => {}
-            None => _ = lanes.actor.get_or_insert_with(|| actor.clone()),
+            .or_else(|| self.attend_to_open_batch(&mut lanes, now));
+        if letter.is_none() {
+            lanes.actor.get_or_insert_with(|| actor.clone());
         }
         letter
     }
 
-    fn take_open_batch(&self, lanes: &mut Lanes, now: Instant) -> Option<Sealed> {
+    fn attend_to_open_batch(&self, lanes: &mut Lanes, now: Instant) -> Option<Letter> {
         let due = self.batch_due(lanes)?;
-        if lanes.link_is_idle || self.settings.batch_delay.is_zero() || (due <= now && lanes.tick.is_none()) {
+        if lanes.link_is_idle || self.settings.batch_delay.is_zero() || (due <= now && !lanes.tick_is_coming) {
             lanes.sends.seal();
             self.batches_sealed.store(lanes.sends.next_serial(), Relaxed);
+            lanes.sends.pop().map(Letter::Send)
+        } else {
+            (!std::mem::replace(&mut lanes.tick_is_coming, true)).then_some(Letter::Arm(due))
         }
-        lanes.sends.pop()
-    }
-
-    /// While batches keep coming, the tick is pushed ahead of them. Then a batch that opens wakes nobody, and the timer
-    /// rings only for one that does not fill. Each wake-up costs as much as a hundred sends.
-    fn next_tick(&self, lanes: &mut Lanes, now: Instant) -> Option<Instant> {
-        let linger = self.settings.linger();
-        let is_expected = std::mem::take(&mut lanes.expects_batch) && !lanes.link_is_idle;
-        let wanted = self.batch_due(lanes).or(is_expected.then(|| now + linger))?;
-        lanes.tick.is_none_or(|tick| tick + linger / 2 < wanted).then(|| *lanes.tick.insert(wanted))
     }
 
     /// The first link has opened, so sends may come.

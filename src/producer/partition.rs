@@ -51,8 +51,9 @@ impl ActorFuture<PartitionActor> for ServeMailbox {
         let Progress::Waiting(deadline) = actor.driver.take_turn(Instant::now(), &mut actor.errands, cx) else {
             return Poll::Ready(());
         };
-        actor.errands.iter().for_each(|&errand| actor.run(errand, ctx));
-        actor.errands.clear();
+        while let Some(errand) = actor.errands.pop() {
+            actor.run(errand, ctx);
+        }
         actor.alarm.wake_by(deadline, cx);
         Poll::Pending
     }
@@ -71,9 +72,7 @@ impl PartitionActor {
                 let connect = mailbox.destination.clone().connect().instrument(span).into_actor(self);
                 ctx.spawn(connect.map(|result, actor, _| actor.driver.mailbox().reconnected(result)));
             }
-            Errand::Tick(due) => {
-                self.timer.do_send(Arm { partition: mailbox.ledger.partition, mailbox: Arc::downgrade(mailbox), due });
-            }
+            Errand::Tick(due) => self.timer.do_send(Arm { mailbox: Arc::downgrade(mailbox), due }),
         }
     }
 

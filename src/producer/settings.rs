@@ -57,11 +57,6 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Whether a batch can be open and waiting for the timer.
-    pub fn batches_wait(&self) -> bool {
-        self.batching != Batching::Off && !self.batch_delay.is_zero()
-    }
-
     /// How long a batch stays open. It is sealed in time to be stored, whatever the delay.
     pub fn linger(&self) -> Duration {
         self.batch_delay.min(self.send_timeout / 2)

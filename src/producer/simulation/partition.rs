@@ -132,7 +132,7 @@ impl<'a> Partition<'a> {
         for errand in errands {
             match errand {
                 Errand::Connect => assert!(!std::mem::replace(&mut self.is_connecting, true), "two connects at once"),
-                Errand::Tick(due) => self.tick = Some(due),
+                Errand::Tick(due) => assert!(self.tick.replace(due).is_none(), "two ticks at once"),
             }
         }
         self.check_outcomes();
