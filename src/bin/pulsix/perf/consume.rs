@@ -7,7 +7,9 @@ use super::report::{Clock, Errors, Measured};
 
 pub async fn measure(client: &Client, args: &Args) -> anyhow::Result<Measured> {
     let builder = client.consumer(args.topic.as_str(), "bench").subscription_type(SubscriptionType::Shared);
-    let consumer = builder.start_at(Position::Earliest).queue_size(1000).subscribe().await?;
+    // async-nats asks for another 1000 when 500 are left, so its driver has up to 1500 on their way.
+    let queue_size = if args.is_jetstream() { 1500 } else { 1000 };
+    let consumer = builder.start_at(Position::Earliest).queue_size(queue_size).subscribe().await?;
 
     let mut errors = Errors::default();
     receive(&consumer, args.warmup, args.size, &mut errors).await?;
