@@ -23,7 +23,7 @@ contract_tests! {
         the_stream_ends_when_the_consumer_closes,
         a_channel_is_filled_no_faster_than_it_is_read,
         handlers_run_at_once_but_in_order_for_each_key,
-        messages_that_wait_for_their_key_do_not_outlast_a_seek,
+        messages_that_wait_for_their_key_heed_a_pause_and_a_seek,
         a_failed_or_panicking_handler_has_its_message_again,
         a_stop_finishes_the_messages_in_hand_and_leaves_the_rest,
         a_paused_consumer_hands_out_nothing_until_it_resumes,
@@ -114,7 +114,7 @@ async fn handlers_run_at_once_but_in_order_for_each_key(server: Server) {
     assert_eq!((sorted(seen), consumer.stats().acked()), (range(0..400), 400));
 }
 
-async fn messages_that_wait_for_their_key_do_not_outlast_a_seek(server: Server) {
+async fn messages_that_wait_for_their_key_heed_a_pause_and_a_seek(server: Server) {
     let (client, topic) = filled(&server, 0).await;
     let keyed = |n: u32| Message::new(n.to_string()).key("k");
     store(&client, &topic, (0..10).map(keyed)).await;
@@ -128,9 +128,12 @@ async fn messages_that_wait_for_their_key_do_not_outlast_a_seek(server: Server) 
     });
     seen.at_least(1).await;
     eventually("the others wait behind the first", async || consumer.stats().received() == 10).await;
+    consumer.pause();
+    gate.add_permits(1);
+    eventually("the first is done", async || consumer.stats().acked() > 0).await;
     consumer.seek(Position::Latest).await.unwrap();
     store(&client, &topic, [keyed(10)]).await;
-    gate.add_permits(1);
+    consumer.resume();
     assert_eq!(seen.at_least(2).await, [0, 10]);
 }
 

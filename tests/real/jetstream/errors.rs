@@ -1,10 +1,10 @@
 //! What cannot work says so, at once and with its cause.
 
 use pulsix::pulsar::Compression;
-use pulsix::{Client, Error, ErrorKind, Message, Outcome};
+use pulsix::{Client, Error, ErrorKind, Message, Outcome, Position, SubscriptionType};
 use serde_json::json;
 
-use super::{Nats, ms};
+use super::{Nats, ms, receive};
 use crate::support::{NatsVersion, PrivateNats, free_port, soon, unique};
 
 nats_tests! {
@@ -15,6 +15,8 @@ nats_tests! {
         names_that_are_not_subjects_are_refused,
         what_only_pulsar_has_is_refused_when_the_handle_is_built,
         a_missing_permission_is_not_a_timeout,
+        a_shared_member_needs_no_right_to_the_leases,
+        a_seek_without_room_for_its_note_fails_and_keeps_the_place,
         a_host_that_is_down_is_passed_over,
     ],
 }
@@ -100,6 +102,27 @@ async fn a_missing_permission_is_not_a_timeout(nats: Nats) {
     assert_eq!(error.outcome(), Outcome::NotStored);
     open.send("").await.unwrap();
     assert_eq!(open.stats().reconnects(), 0);
+}
+
+async fn a_shared_member_needs_no_right_to_the_leases(nats: Nats) {
+    let config = r#"no_auth_user: app
+        authorization { users: [{user: app, password: none, permissions: {publish: {deny: ["$JS.API.STREAM.MSG.>"]}}}] }"#;
+    let server = with_config(nats.version, config).await;
+    let nats = Nats::at(server.url(), nats.version);
+    let (topic, client) = (nats.topic().await, nats.client().await);
+    assert_says(&client.consumer(&topic, "alone").subscribe().await.unwrap_err(), ErrorKind::Authorization, "Shared");
+    let member = client.consumer(&topic, "s").subscription_type(SubscriptionType::Shared).subscribe().await.unwrap();
+    nats.fill(&topic, 0..1).await;
+    assert_eq!(receive(&member, 1).await, [0]);
+}
+
+async fn a_seek_without_room_for_its_note_fails_and_keeps_the_place(nats: Nats) {
+    let topic = nats.topic_with(json!({"max_consumers": 1})).await;
+    nats.fill(&topic, 0..1).await;
+    let consumer = nats.client().await.consumer(&topic, "s").subscribe().await.unwrap();
+    assert_says(&consumer.seek(Position::Earliest).await.unwrap_err(), ErrorKind::QuotaExceeded, "s~~");
+    nats.fill(&topic, 1..2).await;
+    assert_eq!(receive(&consumer, 1).await, [1]);
 }
 
 async fn a_host_that_is_down_is_passed_over(nats: Nats) {

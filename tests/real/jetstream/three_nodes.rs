@@ -53,6 +53,11 @@ async fn consumers_miss_nothing_when_their_leader_is_killed(nats: Nats) {
     let (mut cluster, nats, topic) = start(nats.version).await;
     let client = nats.client().await;
     nats.fill(&topic, 0..300).await;
+    // This makes a replicated consumer anew.
+    let late = client.consumer(&topic, "late").subscribe().await.unwrap();
+    late.seek(Position::Earliest).await.unwrap();
+    assert_counts_up(&receive(&late, 300).await, 0..300);
+    late.unsubscribe().await.unwrap();
     for kind in [SubscriptionType::Exclusive, SubscriptionType::Shared] {
         let name = format!("{kind:?}");
         let builder = client.consumer(&topic, &name).subscription_type(kind).start_at(Position::Earliest);
