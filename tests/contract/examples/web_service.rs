@@ -1,0 +1,80 @@
+//! The example `web_service`, filled up and then stopped.
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use pulsix::Position;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::{kept_topic, start};
+use crate::Server;
+use crate::support::consuming::{number, sorted};
+use crate::support::{Proxy, eventually, soon};
+
+/// As in the example.
+const MAX_PENDING: u32 = 100;
+const SHED: u32 = 5;
+
+contract_tests! {
+    everywhere: [sheds_load_and_answers_the_rest_after_sigterm, stores_what_it_accepted_after_ctrl_c],
+}
+
+async fn sheds_load_and_answers_the_rest_after_sigterm(server: Server) {
+    let statuses = fill_and_stop(server, "TERM").await;
+    assert_eq!(statuses, [Some(201); MAX_PENDING as usize]);
+}
+
+async fn stores_what_it_accepted_after_ctrl_c(server: Server) {
+    let statuses = fill_and_stop(server, "INT").await;
+    assert!(statuses.iter().all(|status| matches!(status, None | Some(201))), "{statuses:?}");
+}
+
+/// Sends `signal` while the producer is full. Checks that exactly the orders that were not shed are stored, and gives
+/// the statuses of those.
+async fn fill_and_stop(server: Server, signal: &str) -> Vec<Option<u16>> {
+    let (topic, proxy) = (kept_topic(&server).await, Proxy::start(server.url()).await);
+    let mut service = start("web_service", &[proxy.url(), &topic, "127.0.0.1:0"]).await;
+    let address = service.line().await.strip_prefix("listening on ").unwrap().to_owned();
+
+    // Without a connection, the orders are nowhere but in the service's memory.
+    proxy.refuse(true);
+    proxy.cut();
+    if let Some(broker) = server.embedded() {
+        broker.refuse_connections();
+        broker.cut_connections();
+    }
+    let mut accepted = Vec::from_iter(0..MAX_PENDING + SHED);
+    let mut requests: FuturesUnordered<_> = accepted.iter().map(|&order| post(&address, order)).collect();
+    for _ in 0..SHED {
+        let (shed, status) = soon(requests.next()).await.unwrap();
+        assert_eq!(status, Some(503));
+        accepted.retain(|&order| order != shed);
+    }
+
+    service.signal(signal);
+    eventually("it stops listening", async || TcpStream::connect(&address).await.is_err()).await;
+    proxy.refuse(false);
+    if let Some(broker) = server.embedded() {
+        broker.accept_connections();
+    }
+    let statuses = soon(requests.map(|(_, status)| status).collect()).await;
+    service.finish().await.exited(0);
+
+    let reader = server.client().await.reader(&topic).start_at(Position::Earliest).create().await.unwrap();
+    let mut stored = Vec::new();
+    while reader.has_more().await.unwrap() {
+        stored.push(number(&soon(reader.recv()).await.unwrap()));
+    }
+    assert_eq!(sorted(stored), accepted);
+    statuses
+}
+
+/// Gives the order back with its status, or with none if the service hangs up.
+async fn post(address: &str, order: u32) -> (u32, Option<u16>) {
+    let (mut socket, body) = (TcpStream::connect(address).await.unwrap(), order.to_string());
+    let head = format!("POST /orders/{order} HTTP/1.1\r\nHost: shop\r\nContent-Length: {}\r\n\r\n", body.len());
+    socket.write_all((head + &body).as_bytes()).await.unwrap();
+    let mut answer = [0; "HTTP/1.1 200".len()];
+    let status = socket.read_exact(&mut answer).await.ok();
+    (order, status.map(|_| str::from_utf8(&answer[9..]).unwrap().parse().unwrap()))
+}
