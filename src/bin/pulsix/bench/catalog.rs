@@ -204,8 +204,8 @@ pub fn scenarios() -> Vec<Scenario> {
             summary: "The consumer takes a quarter of what is produced",
             lesson: "Backpressure on the receiving side. The consumer asks for more only as the application takes \
                 messages, so what it has fetched ahead stays small, and the backlog grows on the broker, which is \
-                built to hold it. The producer notices nothing. JetStream pushes to this consumer, so there the bound is \
-                the server's window, which starts at 2 MiB: some 15,000 of these messages.",
+                built to hold it. The producer notices nothing. How small is partly up to the server: Pulsar answers a \
+                request with up to 100 whole batches, and JetStream pushes 2 MiB or more.",
             by_default: false,
             trials: vec![Trial {
                 fault: between(1000, 3000, Fault::SlowConsumer { messages_per_second: 5000 }),

@@ -23,8 +23,9 @@ impl Decoder {
             return (chunk, Ok(()));
         }
         self.held.extend_from_slice(&chunk);
-        // A short first line must not wait for the next.
-        if self.encoding.is_none() && (self.held.len() >= 4 || self.held.contains(&b'\n') || is_last) {
+        // A short first line must not wait for the next, unless its line end may be half a character.
+        let has_a_line = self.held.contains(&b'\n') && self.held.get(1) != Some(&0);
+        if self.encoding.is_none() && (self.held.len() >= 4 || has_a_line || is_last) {
             match detect(&self.held) {
                 Ok((encoding, mark)) => {
                     self.encoding = Some(encoding);

@@ -180,3 +180,9 @@ fn array_over_several_lines_sends_nothing() {
         assert!(error.unwrap().contains("JSON array"));
     }
 }
+
+#[test]
+fn utf16_without_a_mark_is_refused_even_if_its_first_line_is_one_character() {
+    let (lines, error) = parse(utf16("a\nb\n", u16::to_le_bytes), TEXT);
+    assert!(lines.is_empty() && error.is_some_and(|error| error.contains("without a byte order mark")));
+}
