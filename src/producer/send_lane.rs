@@ -308,6 +308,7 @@ impl SendLane {
         let hint = size_class(self.size_hint.max(bytes));
         let is_hinted = self.settings.batching == Batching::Mixed && batch.promise.charge.try_grow(hint - bytes);
         batch.body.reserve_exact(if is_hinted { hint } else { bytes });
+        warm_up(&mut batch.body, self.size_hint.min(bytes.saturating_mul(REFUND_EVERY as usize)));
         self.open.batches.push(batch);
         next
     }
