@@ -2,7 +2,6 @@
 //!
 //! `PULSIX_SEEDS` sets how many seeds run. `PULSIX_SEED` runs that one alone, and prints its steps.
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -65,13 +64,22 @@ pub(crate) fn run_seeds(scenario: impl Fn(Dice)) {
     assert!(reports.is_empty(), "\n{}", reports.join("\n"));
 }
 
+/// Runs `scenario` for seeds that reach what the default ones do not.
+pub(crate) fn run_rare_seeds(seeds: &[u64], scenario: impl Fn(Dice)) {
+    assert_eq!(failures(seeds.iter().copied(), false, scenario).collect::<Vec<_>>(), []);
+}
+
 /// Asserts that a scenario with a planted fault fails, and that the first complaint is about that fault.
 pub(crate) fn assert_caught(expected: &str, scenario: impl Fn(Dice)) {
     let (seed, complaint) = failures(0..DEFAULT_SEEDS, false, scenario).next().expect("no seed caught the fault");
     assert!(complaint.contains(expected), "seed {seed} failed for another reason: {complaint}");
 }
 
-fn failures(seeds: Range<u64>, is_replay: bool, scenario: impl Fn(Dice)) -> impl Iterator<Item = (u64, String)> {
+fn failures(
+    seeds: impl Iterator<Item = u64>,
+    is_replay: bool,
+    scenario: impl Fn(Dice),
+) -> impl Iterator<Item = (u64, String)> {
     seeds.filter_map(move |seed| {
         let dice = Dice { rng: fastrand::Rng::with_seed(seed), is_replay };
         Some((seed, complaint_of(|| scenario(dice))?))

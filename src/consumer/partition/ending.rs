@@ -93,7 +93,7 @@ impl Partition {
         let mut result = if owes_acks || self.ending.as_ref().is_some_and(|ending| ending.unsubscribe) {
             Err(error.clone())
         } else {
-            Ok(())
+            self.state.take_refusal().map_or(Ok(()), Err)
         };
         let ready = self.ready.take().map(|(reply, _)| reply);
         if self.mailbox.origin.is_optional && error.kind() == ErrorKind::NotFound {

@@ -90,6 +90,12 @@ fn the_promises_hold_for_every_seed() {
     run_seeds(|dice| world::run(dice, None));
 }
 
+/// A nack after a seek whose answer was lost, a refused ack before a fatal error, and dead letters that became moot.
+#[test]
+fn the_promises_hold_in_rare_cases() {
+    crate::simulation::run_rare_seeds(&[192_151, 237_390, 359_623, 638_517], |dice| world::run(dice, None));
+}
+
 #[test]
 fn an_ack_that_the_user_never_gave_is_caught() {
     assert_caught("without the user's ack", |dice| world::run(dice, Some(Sabotage::AckWholeBatch)));

@@ -117,7 +117,12 @@ impl<'a> User<'a> {
 
         let key = key_of(id);
         if let Some(last) = self.sightings.get(&key).filter(|last| last.link == link) {
-            assert!(now >= last.not_before || server.entries[key.0].has_lapsed, "{id} came again too soon");
+            let (entry, scenario) = (&server.entries[key.0], &server.scenario);
+            // An ack timeout asked for the batch again, and the last ack in it crossed that on the wire.
+            let was_acked_late =
+                scenario.settings.spec.ack_timeout.is_some() && entry.is_batch && entry.owed == entry.all();
+            let may_have_two_copies = entry.has_lapsed || server.is_seek_unseen || was_acked_late;
+            assert!(now >= last.not_before || may_have_two_copies, "{id} came again too soon");
         }
         // A server with an ack deadline keeps that time itself.
         let has_own_timer = server.scenario.capabilities.ack_deadline.is_none();

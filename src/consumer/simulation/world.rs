@@ -280,7 +280,7 @@ impl World<'_> {
             if is_reached(self) {
                 return;
             }
-            assert!(self.pass_time() && self.now < limit, "{complaint}");
+            assert!((self.is_actor_due() || self.pass_time()) && self.now < limit, "{complaint}");
         }
     }
 

@@ -47,6 +47,8 @@ impl State {
     pub(super) fn on_delivered(&mut self, mut entry: Entry) {
         let delivered = entry.messages.len() as u32;
         self.spend(delivered);
+        // The server lacks that cumulative ack: it refused it, or made a seek whose answer was lost.
+        self.acked_through.take_if(|through| entry.ticket.id <= *through);
         self.leave_out_what_is_done(&mut entry);
         if entry.messages.is_empty() {
             if !self.shared.settings.is_reader() {

@@ -232,6 +232,8 @@ impl State {
             if !self.is_moot(&letter.message) {
                 return Some(letter);
             }
+            // Its memory may be what held credit back.
+            self.mailbox.waker.wake();
         }
         None
     }
