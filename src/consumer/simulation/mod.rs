@@ -90,10 +90,13 @@ fn the_promises_hold_for_every_seed() {
     run_seeds(|dice| world::run(dice, None));
 }
 
-/// A nack after a seek whose answer was lost, a refused ack before a fatal error, and dead letters that became moot.
+/// A nack after a seek whose answer was lost, a refused ack before a fatal error, dead letters that became moot, and
+/// acks of deliveries from before a reconnect.
 #[test]
 fn the_promises_hold_in_rare_cases() {
-    crate::simulation::run_rare_seeds(&[192_151, 237_390, 359_623, 638_517], |dice| world::run(dice, None));
+    crate::simulation::run_rare_seeds(&[127_177, 192_151, 237_390, 359_623, 530_862, 638_517, 792_611], |dice| {
+        world::run(dice, None)
+    });
 }
 
 #[test]

@@ -76,6 +76,12 @@ impl Acks {
         self.partial.get(id)
     }
 
+    /// Whether an ack of that whole entry is on its way to the server.
+    pub fn is_finishing(&self, id: &MessageId) -> bool {
+        let mut unconfirmed = self.unsent.iter().chain(self.sent.iter().flat_map(|group| &group.acks));
+        unconfirmed.any(|ack| ack.ticket.id == *id && ack.remaining.is_none())
+    }
+
     /// The rest of that batch was never here. It is most likely acked, and the record would outlive the batch.
     pub fn forget_rest_of(&mut self, id: &MessageId) {
         self.partial.remove(id);

@@ -73,6 +73,11 @@ impl Ledger {
         tickets
     }
 
+    /// Keeps only the entries that the application has seen.
+    pub fn forget_unread(&mut self) {
+        self.lines.retain(|line| line.parcel.queued.load(Relaxed) == 0);
+    }
+
     pub fn clear(&mut self) {
         *self = Self::default();
     }

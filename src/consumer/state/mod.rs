@@ -143,6 +143,7 @@ impl State {
         self.start_over();
         self.stamp.seeks += 1;
         self.floor = floor;
+        self.ledger.clear();
         self.acks.clear();
         self.acked_through = None;
         self.attempts.clear();
@@ -160,7 +161,12 @@ impl State {
         self.mailbox.restarts.store(self.stamp.restarts, Relaxed);
         self.nacked.clear();
         self.taken.clear();
-        self.ledger.clear();
+        if self.shared.settings.spec.kind.is_shared() {
+            self.ledger.clear();
+        } else {
+            // A cumulative ack of a delivery that the application still holds covers those before it.
+            self.ledger.forget_unread();
+        }
         if self.next_taken_check.is_some() {
             self.shared.queue.taken_since(self.mailbox.lane);
         }

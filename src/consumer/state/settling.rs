@@ -183,6 +183,10 @@ impl State {
         let mut requests: Vec<(Duration, Vec<_>)> = Vec::new();
         for siblings in due.chunk_by(|a, b| Arc::ptr_eq(&a.0.parcel, &b.0.parcel)) {
             let (parcel, delay) = (&siblings[0].0.parcel, siblings[0].1);
+            // The nacked messages were acked through an earlier delivery, and the server may not know that yet.
+            if parcel.entry.batch_size.is_some() && self.acks.is_finishing(&parcel.entry.ticket.id) {
+                continue;
+            }
             // The server resends a batch whole, which would repeat the messages in it that are still being worked on.
             if self.redelivery() == Redelivery::Local || parcel.unacked_count() as usize > siblings.len() {
                 let again = |held: &Held| Place { attempt: held.attempt.saturating_add(1), ..Place::clone(held) };

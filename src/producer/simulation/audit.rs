@@ -157,7 +157,11 @@ impl Partition<'_> {
             assert_ne!(send.outcome, Some(Outcome::NotStored), "false NotStored for send {}", record.send);
             let lane = if self.scenario.settings.batching == Batching::ByKey { send.key } else { 0 };
             let previous = audit.last_stored[lane].replace(record.send);
-            let is_in_order = previous < Some(record.send) || self.scenario.server == Kind::Pulsar;
+            // An old id does not raise the high mark, which is all that keeps a failed send from being stored behind it.
+            let is_behind_retry = previous.is_some_and(|previous| {
+                audit.sends[previous].is_retry && audit.sends[previous].sequence < send.sequence
+            }) && server.shared.fates[record.send].was_failed;
+            let is_in_order = previous < Some(record.send) || self.scenario.server == Kind::Pulsar || is_behind_retry;
             assert!(is_in_order, "send {} is stored after send {previous:?}", record.send);
         }
     }
