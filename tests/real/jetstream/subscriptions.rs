@@ -28,6 +28,7 @@ nats_tests! {
         a_process_that_dies_while_it_makes_a_consumer_anew_loses_no_place,
         a_consumer_goes_on_after_its_server_restarts,
         acks_that_get_lost_are_sent_again,
+        a_cumulative_ack_covers_what_came_before_a_reconnect,
         each_kind_of_answer_reaches_the_server,
         dead_letters_get_a_stream_of_their_own,
         a_work_queue_is_drained,
@@ -272,6 +273,21 @@ async fn a_consumer_goes_on_after_its_server_restarts(nats: Nats) {
         assert_counts_up(&receive(consumer, 10).await, 0..10);
     }
     client.close().await.unwrap();
+}
+
+async fn a_cumulative_ack_covers_what_came_before_a_reconnect(nats: Nats) {
+    let (topic, proxy) = (nats.topic().await, Proxy::start(&nats.url).await);
+    nats.fill(&topic, 0..5).await;
+    let consumer = exclusive(&Client::connect(proxy.url()).await.unwrap(), &topic).await;
+    let mut held = Vec::new();
+    for _ in 0..5 {
+        held.push(soon(consumer.recv()).await.unwrap());
+    }
+    proxy.cut();
+    assert_eq!(number(soon(consumer.recv()).await.unwrap().payload()), 0);
+    held[3].ack_cumulative().await.unwrap();
+    consumer.close().await.unwrap();
+    assert_counts_up(&receive(&exclusive(&nats.client().await, &topic).await, 1).await, 4..5);
 }
 
 async fn acks_that_get_lost_are_sent_again(nats: Nats) {
