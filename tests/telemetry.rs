@@ -7,10 +7,11 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder, SharedString, Unit};
-use pulsix::testing::Broker;
-use pulsix::{Client, Message, Position};
+use pulsix::testing::{Broker, CommandKind};
+use pulsix::{Client, ErrorKind, Message, Position};
 use support::{NatsAdmin, eventually, soon, unique};
 use tracing_subscriber::prelude::*;
 
@@ -128,6 +129,19 @@ async fn a_lost_link_is_logged_and_counted() {
     let log = observed.log_about("moved");
     assert!(log.iter().any(|line| line.contains("INFO") && line.contains("the broker closed the producer")), "{log:?}");
     assert!(log.iter().any(|line| line.contains("create_producer") && line.contains("found the topic's broker")));
+}
+
+#[tokio::test]
+async fn the_request_that_made_a_call_time_out_is_logged() {
+    let observed = &*OBSERVED;
+    let broker = Broker::start().await.unwrap();
+    broker.on(CommandKind::Subscribe).swallow();
+    let client = Client::builder(broker.url()).operation_timeout(Duration::from_secs(3)).connect().await.unwrap();
+    let error = client.consumer("ignored", "s").subscribe().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Timeout);
+
+    let names_it = |line: &String| line.contains("WARN") && line.contains("request=\"Subscribe\"");
+    eventually("a warning", async || observed.log_about("ignored").iter().any(names_it)).await;
 }
 
 /// A worker passes a traced message on. All is well, so the counters agree and nothing is logged above `DEBUG`.

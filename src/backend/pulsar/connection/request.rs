@@ -61,7 +61,13 @@ impl Future for Reply {
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        self.connection.shared().state.lock().requests.0.remove(&self.id);
+        let shared = self.connection.shared();
+        let unanswered = shared.state.lock().requests.0.remove(&self.id);
+        // The deadline of a call comes before those of its requests, so its error cannot say which one held it up.
+        let is_overdue = self.deadline.saturating_duration_since(Instant::now()) < shared.operation_timeout / 2;
+        if is_overdue && unanswered.is_some_and(|waiting| !waiting.queued) {
+            tracing::warn!(broker = %shared.route, request = self.name, "the broker left a request unanswered");
+        }
     }
 }
 
